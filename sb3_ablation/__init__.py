@@ -1,0 +1,35 @@
+"""Ablate DQN's tricks on Stable-Baselines3."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sb3_ablation.agent.dqn import AblationDQN as AblationDQN
+    from sb3_ablation.agent.validation import ValidationCallback as ValidationCallback
+    from sb3_ablation.errors import InputError as InputError
+    from sb3_ablation.grids.loading import load_grid as load_grid
+    from sb3_ablation.report.writing import write_report as write_report
+    from sb3_ablation.results.loading import load_results as load_results
+    from sb3_ablation.training.models import load_model as load_model
+    from sb3_ablation.training.run import run_grid as run_grid
+    from sb3_ablation.zoo.importing import import_zoo as import_zoo
+
+# Imported on first use, because torch takes seconds to load and most commands never need it.
+_HOMES = {
+    "AblationDQN": "agent.dqn",
+    "InputError": "errors",
+    "ValidationCallback": "agent.validation",
+    "import_zoo": "zoo.importing",
+    "load_grid": "grids.loading",
+    "load_model": "training.models",
+    "load_results": "results.loading",
+    "run_grid": "training.run",
+    "write_report": "report.writing",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

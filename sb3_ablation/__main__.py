@@ -1,0 +1,3 @@
+from sb3_ablation.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""AblationDQN, its parts and its callbacks."""

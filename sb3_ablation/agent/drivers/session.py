@@ -1,0 +1,87 @@
+"""What every driver does apart from stepping: callbacks, pauses and episode logs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gymnasium.wrappers import TimeLimit
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_ablation.agent.callbacks import NEVER, PausingCallback
+from sb3_ablation.agent.learner import Learner
+
+# Under an episode budget, an episode with no time limit could go on for ever.
+LONGEST_UNLIMITED_EPISODE = 100_000
+_PER_STEP_HOOKS = ("on_step", "_on_step", "_on_rollout_start", "_on_rollout_end")
+
+
+def _flatten(callback: BaseCallback) -> Iterator[BaseCallback]:
+    if type(callback) is CallbackList:
+        for member in callback.callbacks:
+            yield from _flatten(member)
+    elif type(callback) is not ConvertCallback or callback.callback is not None:
+        yield callback
+
+
+def _only_pauses(callback: BaseCallback) -> bool:
+    hooks_kept = (getattr(type(callback), hook) is getattr(PausingCallback, hook) for hook in _PER_STEP_HOOKS)
+    return isinstance(callback, PausingCallback) and all(hooks_kept)
+
+
+class Session:
+    """One call of `learn`."""
+
+    def __init__(self, learner: Learner, callback: BaseCallback, log_interval: int | None) -> None:
+        self.learner, self.model = learner, learner.model
+        assert self.model.env is not None
+        self.env: VecEnv = self.model.env
+        members = list(_flatten(callback))
+        self._pausing: list[Any] = [member for member in members if _only_pauses(member)]
+        self.has_foreign_callbacks = any(not type(each).__module__.startswith("sb3_ablation.") for each in members)
+        others = [member for member in members if not _only_pauses(member)]
+        self.per_step: BaseCallback | None = others[0] if others else None
+        if len(others) > 1:
+            self.per_step = CallbackList(others)
+            self.per_step.model = self.model
+        self._log_interval = log_interval if self.model.logger.output_formats or others else None
+        self._may_stall = self.model._total_episodes is not None and not all(self.env.env_is_wrapped(TimeLimit))
+        self._last_episode_end = self.model.num_timesteps
+        self.pause()
+
+    def pause(self) -> None:
+        """Let the pausing callbacks act, and note the step and the episode count of the next pause."""
+        model = self.model
+        self.learner.publish()
+        steps, episodes = [NEVER], [NEVER]
+        for callback in self._pausing:
+            callback.num_timesteps = model.num_timesteps
+            callback.on_pause(model.num_timesteps)
+            step, episode = callback.next_pause()
+            steps.append(step)
+            episodes.append(episode)
+        if self._may_stall:
+            steps.append(self._last_episode_end + LONGEST_UNLIMITED_EPISODE * model.n_envs)
+            if model.num_timesteps >= steps[-1]:
+                raise RuntimeError(
+                    f"No episode has ended in {LONGEST_UNLIMITED_EPISODE:,} steps, so total_episodes may never be "
+                    "reached. Wrap the environment in gymnasium.wrappers.TimeLimit."
+                )
+        self.pause_step, self.pause_episode = min(steps), min(episodes)
+
+    def episodes_until_log(self) -> int:
+        return self._log_interval - self.model._episode_num % self._log_interval if self._log_interval else NEVER
+
+    def log_episodes(self, count: int, last_steps: list[int], returns: list[float], lengths: list[int]) -> None:
+        """Report the `count` episodes that have just ended. The lists hold those that a Monitor measured."""
+        for callback in self._pausing:
+            callback.on_episodes(last_steps, returns, lengths)
+        self._last_episode_end = int(self.learner.clock["steps"])
+        if self._log_interval and self.learner.clock["episodes"] % self._log_interval < count:
+            self.learner.publish()
+            self.model.dump_logs()
+
+    def log_infos(self, infos: list[dict[str, Any]], dones: Any) -> None:
+        self.model._update_info_buffer(infos, dones)
+        episodes = [info["episode"] for info in infos if "episode" in info]
+        steps = [int(self.learner.clock["steps"])] * len(episodes)
+        self.log_episodes(sum(dones), steps, [each["r"] for each in episodes], [each["l"] for each in episodes])

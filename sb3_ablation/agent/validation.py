@@ -1,0 +1,121 @@
+"""The callback that measures a DQN while it learns."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3 import DQN
+
+from sb3_ablation.agent.callbacks import NEVER, PausingCallback, budget_of
+from sb3_ablation.agent.playing import Player
+from sb3_ablation.envs.making import as_observation
+from sb3_ablation.errors import InputError
+from sb3_ablation.settings import VALIDATIONS_BY_DEFAULT, ValidationSettings
+
+# Keeps validation's random numbers apart from those of every other purpose.
+_PURPOSE = 2
+
+
+def weights_of(model: DQN) -> dict[str, np.ndarray]:
+    """A copy of the online network's parameters and buffers."""
+    return {name: np.array(tensor.cpu().numpy(), order="C") for name, tensor in model.q_net.state_dict().items()}
+
+
+class ValidationCallback(PausingCallback):
+    """Plays episodes before training, at regular points and at the end. It works on a stock SB3 DQN too.
+
+    Nothing is stored or learned, and the random numbers are its own, so training is the same with or without it.
+
+    :param env: an id, an environment that is not the training one, or a function that makes one.
+    :param every: the distance between validations; a twentieth of the budget if None.
+    :param unit: the unit of `every`; the budget's if None.
+    :param states: observations by name. The largest Q-value of each is logged as `q_<name>`.
+
+    `history` has a row per validation, and `training_episodes` a (last step, return, length) per episode.
+    `best_weights` and `final_weights` fit `model.q_net`; the best has the highest return, and the earliest wins a tie.
+    """
+
+    model: DQN
+
+    def __init__(
+        self,
+        env: str | gym.Env | Callable[[], gym.Env],
+        every: int | None = None,
+        episodes: int = 1,
+        epsilon: float = 0.05,
+        unit: Literal["episodes", "steps"] | None = None,
+        states: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.settings = ValidationSettings.parse({"every": every, "episodes": episodes, "epsilon": epsilon})
+        if unit not in ("episodes", "steps", None):
+            raise InputError(f"unit: should be 'episodes' or 'steps' (got {unit!r}).")
+        self.env = gym.make(env) if isinstance(env, str) else env() if callable(env) else env
+        if not isinstance(self.env, gym.Env):
+            raise InputError(f"env: validation needs one Gymnasium environment, not a {type(self.env).__name__}.")
+        self._asked_unit = unit
+        self._states = {name: as_observation(self.env, name, state) for name, state in (states or {}).items()}
+        self.history: list[dict[str, float]] = []
+        self.training_episodes: list[tuple[int, float, int]] = []
+        self.best: dict[str, float] | None = None
+        self.best_weights: dict[str, np.ndarray] = {}
+        self.final_weights: dict[str, np.ndarray] = {}
+
+    def _on_training_start(self) -> None:
+        if any(each.unwrapped is self.env.unwrapped for each in getattr(self.training_env, "envs", ())):
+            raise InputError(
+                "env: validation needs an environment of its own, or it would cut training episodes short."
+            )
+        budget_unit, budget = budget_of(self.model)
+        self._unit = self._asked_unit or budget_unit
+        if self.settings.every is None and self._unit != budget_unit:
+            raise InputError(f"every: give it, since the budget is not in {self._unit}.")
+        self._every = self.settings.every or math.ceil(budget / VALIDATIONS_BY_DEFAULT)
+        self._player = Player(self.model, self.env)
+        self._seed = np.random.SeedSequence().entropy if self.model.seed is None else self.model.seed
+        self._due = 0
+        step = self.model.num_timesteps
+        if self._has_validated(step):  # training continues from the last validation
+            self._due = (self._position(step) // self._every + 1) * self._every
+        self.on_pause(step)
+
+    def _has_validated(self, step: int) -> bool:
+        return bool(self.history) and self.history[-1]["step"] == step
+
+    def _position(self, step: int) -> int:
+        return self.model._episode_num if self._unit == "episodes" else step
+
+    def next_pause(self) -> tuple[int, int]:
+        return (NEVER, self._due) if self._unit == "episodes" else (self._due, NEVER)
+
+    def on_pause(self, step: int) -> None:
+        if self._position(step) >= self._due:
+            self._due = (self._position(step) // self._every + 1) * self._every
+            self._validate(step)
+
+    def on_episodes(self, last_steps: list[int], returns: list[float], lengths: list[int]) -> None:
+        self.training_episodes += zip(last_steps, returns, lengths, strict=True)
+
+    def _on_training_end(self) -> None:
+        step = self.model.num_timesteps
+        # SB3 finishes its rollout past a step budget. A second point so close would count twice in the final return.
+        if not self._has_validated(step) and self.history[-1]["step"] < self.model._total_timesteps:
+            self._validate(step)
+        self.final_weights = weights_of(self.model)
+
+    def _validate(self, step: int) -> None:
+        # Keyed by position, so that a validation gives the same numbers however many came before it.
+        key = [self._seed, _PURPOSE, self._position(step)]
+        measured = self._player.measure(self.settings.episodes, self.settings.epsilon, key)  # type: ignore[arg-type]
+        if self._states:
+            values = self._player.q_values(list(self._states.values())).max(axis=1)
+            measured |= {f"q_{name}": float(value) for name, value in zip(self._states, values, strict=True)}
+        row = {"episode": self.model._episode_num, "step": step, "updates": self.model._n_updates, **measured}
+        self.history.append(row)
+        if self.best is None or row["return"] > self.best["return"]:
+            self.best, self.best_weights = row, weights_of(self.model)
+        for name, value in measured.items():
+            self.logger.record(f"validation/{name}", value)
+        self.logger.dump(step)

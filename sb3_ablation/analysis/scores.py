@@ -1,0 +1,107 @@
+"""One number from one run. NaN means that it was not measured; a Q that is not finite scores infinity."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_ablation.results.format import Trial
+
+LAST_VALIDATIONS = 5
+LAST_TRAINING_EPISODES = 10
+
+
+def column(records: np.ndarray, name: str) -> np.ndarray:
+    """A column with non-finite values ranked: a Q beyond every number, a return below. Empty if it is absent."""
+    if name == "q_error":
+        with np.errstate(invalid="ignore"):
+            values = column(records, "start_q") - column(records, "discounted_return")
+    else:
+        values = records[name] if name in (records.dtype.names or ()) else np.empty(0)
+    finite = np.isfinite(values)
+    return values if finite.all() else np.where(finite, values, -np.inf if name in ("return", "min_q") else np.inf)
+
+
+def mean(values: np.ndarray) -> float:
+    return float(values.sum() / len(values)) if len(values) else math.nan
+
+
+def final(trial: Trial, name: str) -> float:
+    return mean(column(trial.validations, name)[-LAST_VALIDATIONS:])
+
+
+def final_return(trial: Trial) -> float:
+    return final(trial, "return")
+
+
+def q_readings(trial: Trial) -> np.ndarray:
+    """The validations; or, for a run from the RL Zoo, which logs no Q, the evaluations of its saved agents."""
+    return trial.validations if "max_q" in (trial.validations.dtype.names or ()) else trial.evaluations
+
+
+def peak_q(trial: Trial) -> float:
+    values = column(q_readings(trial), "max_q")
+    return float(values.max()) if len(values) else math.nan
+
+
+def area_under_curve(trial: Trial) -> float:
+    """The mean validation return over the budget, by the trapezoid rule in the budget's unit."""
+    returns = column(trial.validations, "return")
+    positions = column(trial.validations, "episode" if trial.settings.get("episodes") else "step")
+    if len(returns) < 2 or positions[-1] == positions[0]:
+        return mean(returns)
+    return float(np.trapezoid(returns, positions) / (positions[-1] - positions[0]))
+
+
+def steps_to_threshold(trial: Trial, threshold: float) -> float:
+    """The step of the first validation after training began that reached the threshold; infinity if none did."""
+    returns, steps = column(trial.validations, "return"), column(trial.validations, "step")
+    if not len(returns):
+        return math.nan
+    reached = steps[(returns >= threshold) & (steps > 0)]
+    return float(reached[0]) if len(reached) else math.inf
+
+
+def _evaluated(trial: Trial, snapshot: str) -> float:
+    returns = column(trial.evaluations, "return")
+    return mean(returns[trial.evaluations["snapshot"] == snapshot]) if len(returns) else math.nan
+
+
+def best_snapshot_return(trial: Trial) -> float:
+    return _evaluated(trial, "best")
+
+
+def greedy_return(trial: Trial) -> float:
+    """The final agent's greedy return. An imported run with no weights has its last evaluation, which is greedy."""
+    fresh = _evaluated(trial, "final")
+    if math.isnan(fresh) and trial.settings["validation"]["epsilon"] == 0:
+        return mean(column(trial.validations, "return")[-1:])
+    return fresh
+
+
+def validation_return_at(trial: Trial, step: float) -> float:
+    """The latest validation at or before `step`."""
+    return mean(column(trial.validations, "return")[column(trial.validations, "step") <= step][-1:])
+
+
+def training_return_at(trial: Trial, step: float = math.inf) -> float:
+    return mean(column(trial.training, "return")[trial.training["step"] <= step][-LAST_TRAINING_EPISODES:])
+
+
+class Overshoot(NamedTuple):
+    size: float  # how far Q went outside its feasible range
+    onset_step: float  # of the first validation past the margin; NaN if none was
+    duration: float  # the share of validations past the margin
+
+
+def overshoot(trial: Trial, low: float, high: float, margin: float) -> Overshoot:
+    readings = q_readings(trial)
+    if readings is trial.validations:
+        readings = readings[readings["updates"] > 0]  # random initial weights have not diverged
+    outside = np.maximum(np.maximum(column(readings, "max_q") - high, low - column(readings, "min_q")), 0)
+    if not len(outside):
+        return Overshoot(math.nan, math.nan, math.nan)
+    if "step" not in (readings.dtype.names or ()):
+        return Overshoot(float(outside.max()), math.nan, math.nan)
+    past = outside > margin
+    return Overshoot(float(outside.max()), float(readings["step"][past][0]) if past.any() else math.nan, mean(past))

@@ -1,0 +1,1 @@
+"""Making environments, and the ones that this package adds."""

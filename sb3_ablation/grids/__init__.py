@@ -1,0 +1,1 @@
+"""Grids: their files, and their expansion into trials."""

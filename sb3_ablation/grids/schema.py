@@ -1,0 +1,107 @@
+"""What a grid file may say, and how one layer of settings overrides another."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from sb3_ablation.errors import InputError, suggestion
+from sb3_ablation.settings import AgentSettings, Count, Integer, Model, Number, TrialSettings, as_list
+
+MAX_TRIALS = 200_000
+MAX_VARIANTS = 10_000
+_BUDGETS = ("episodes", "steps")
+
+Seed = Annotated[Integer, Field(ge=0, lt=2**32)]
+
+
+class AnalysisSettings(Model):
+    """How results are read. None of it changes a trial."""
+
+    threshold: Number | None = None
+    margin: Annotated[Number, Field(gt=0)] | None = None
+    q_margin: Annotated[Number, Field(ge=0)] | None = None
+    reward_range: tuple[Number, Number] | None = None
+    score_range: tuple[Number, Number] | None = None
+
+    @model_validator(mode="after")
+    def _ranges_rise(self) -> Self:
+        if self.reward_range and self.reward_range[0] > self.reward_range[1]:
+            raise ValueError("analysis.reward_range: write the lower end first.")
+        if self.score_range and self.score_range[0] >= self.score_range[1]:
+            raise ValueError("analysis.score_range: write the lower end first, and make the ends differ.")
+        return self
+
+
+def _empty_as_mapping(value: Any) -> Any:
+    return {} if value is None else value
+
+
+class GridSettings(Model):
+    """The keys of a grid that are not one trial's settings."""
+
+    description: str = ""
+    env: Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
+    seeds: Count | Annotated[list[Seed], Field(min_length=1)] = 10
+    agent_from: str | None = None
+    sweep: dict[str, Annotated[list[Any], BeforeValidator(as_list)]] = Field(default={})
+    variants: dict[str, Annotated[dict[str, Any], BeforeValidator(_empty_as_mapping)]] = Field(default={})
+    snapshots: bool = True
+    analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
+
+
+GRID_KEYS = ("extends", *GridSettings.model_fields)
+
+
+def path_of(key: str, top_keys: tuple[str, ...] = ()) -> list[str]:
+    """Where a key such as `gamma`, `steps` or `validation.every` sits in a trial's settings."""
+    path = key.split(".")
+    if path[0] in TrialSettings.model_fields or path[0] in top_keys:
+        return path
+    if path[0] in AgentSettings.model_fields:
+        return ["agent", *path]
+    known = [*TrialSettings.model_fields, *AgentSettings.model_fields, *top_keys]
+    hint = " Did you mean target_update_interval?" if key.lower() == "c" else suggestion(path[0], known)
+    raise InputError(f"{key}: unknown key.{hint}")
+
+
+def nested(path: list[str], value: Any) -> Any:
+    return {path[0]: nested(path[1:], value)} if path else value
+
+
+def merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in layer.items():
+        both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = merge(base[key], value) if both else value
+    return merged
+
+
+def as_layer(flat: Mapping[str, Any]) -> dict[str, Any]:
+    layer: dict[str, Any] = {}
+    for key, value in flat.items():
+        layer = merge(layer, nested(path_of(key), value))
+    return layer
+
+
+def override(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge `layer` over `base`, less whatever in `base` would now mean something else or hide the new value."""
+    base = dict(base)
+
+    def forget(section: str, key: str) -> None:
+        if isinstance(base.get(section), Mapping):
+            base[section] = {name: value for name, value in base[section].items() if name != key}
+
+    for unit, other in (_BUDGETS, _BUDGETS[::-1]):
+        if layer.get(unit) is not None and base.pop(other, None) is not None:
+            forget("validation", "every")
+    if isinstance(layer.get("agent"), Mapping) and "exploration_fraction" in layer["agent"]:
+        forget("agent", "exploration_steps")
+    replaced = [key for key in ("sweep", "variants") if key in layer]
+    if "env" in layer and as_list(layer["env"]) != as_list(base.get("env")):
+        replaced.append("analysis")
+    if layer.get("agent_from"):
+        replaced += ["agent", *_BUDGETS]
+        if "episodes" in base:
+            forget("validation", "every")
+    return merge({key: value for key, value in base.items() if key not in replaced}, layer)

@@ -1,0 +1,50 @@
+"""Results as a tidy table, and as CSV."""
+
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+
+from sb3_ablation.grids.expansion import show
+from sb3_ablation.results.loading import Results, VariantRuns
+
+_FIRST = ["env", "variant", "seed", "episode", "step", "updates", "return", "max_q"]
+
+
+def as_csv_text(value: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    return (
+        f"'{value}"
+        if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+        else value
+    )
+
+
+def _frame(variant: VariantRuns) -> pd.DataFrame:
+    trials = [trial for trial in variant.trials if len(trial.validations)]
+    frame = pd.DataFrame(np.concatenate([trial.validations for trial in trials]))
+    swept = {key: value for cell in variant.entry.cells[:1] for key, value in cell.items() if key != "variant"}
+    swept = {key: value if isinstance(value, int | float) else show(value) for key, value in swept.items()}
+    seeds = np.repeat([trial.seed for trial in trials], [len(trial.validations) for trial in trials])
+    epsilon = variant.settings["validation"]["epsilon"]
+    return frame.assign(env=variant.env, variant=variant.label, seed=seeds, validation_epsilon=epsilon, **swept)
+
+
+def tidy_frame(results: Results, nan_as_text: bool = False) -> pd.DataFrame:
+    frames = [_frame(each) for each in results.variants if any(len(trial.validations) for trial in each.trials)]
+    if nan_as_text:  # before the frames are joined, which fills the columns that a variant lacks with NaN too
+        frames = [
+            frame.astype(object).where(frame.notna(), "nan") if frame.isna().any(axis=None) else frame
+            for frame in frames
+        ]
+    swept = [key for each in results.variants for cell in each.entry.cells[:1] for key in cell]
+    frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    return frame.reindex(columns=list(dict.fromkeys([*_FIRST, *swept, *frame.columns])))
+
+
+def write_csv(results: Results, file: TextIO) -> None:
+    """A Q-value that is not a number is written as `nan`; an empty cell was not measured."""
+    frame = tidy_frame(results, nan_as_text=True)
+    for name in frame.select_dtypes(object):
+        frame[name] = frame[name].map(as_csv_text)
+    frame.to_csv(file, index=False, lineterminator="\n")

@@ -1,0 +1,151 @@
+"""One trial as one zip of JSON and .npy arrays, and the description of a folder's grid."""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sb3_ablation.errors import InputError
+
+FORMAT_VERSION = 1
+TRAINING_COLUMNS = np.dtype([("step", "<i8"), ("return", "<f8"), ("length", "<i8")])
+_COUNTS = ("episode", "step", "updates")
+
+Weights = dict[str, np.ndarray]
+
+
+class Damaged(Exception):
+    """A stored file is not what was written."""
+
+
+@dataclass
+class Trial:
+    id: str
+    seed: int
+    variant: str
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    path: str  # the driver and network that trained it
+    totals: dict[str, int]  # episodes, steps and updates
+    validations: np.ndarray  # a record per validation
+    training: np.ndarray  # a record per training episode
+    evaluations: np.ndarray  # a record per snapshot that was evaluated on fresh episodes
+    has_snapshots: bool = False
+
+
+@dataclass
+class VariantEntry:
+    label: str
+    key: str
+    settings: dict[str, Any]
+    trials: list[tuple[int, str]]  # seed and id
+    cells: list[dict[str, Any]] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    imported: bool = False
+
+
+@dataclass
+class Manifest:
+    name: str
+    description: str
+    command: str
+    analysis: dict[str, Any]
+    variants: list[VariantEntry]
+    notes: list[str] = field(default_factory=list)
+
+
+def as_records(rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
+    """Rows with the same keys as a structured array."""
+    names = list(rows[0]) if rows else ["return"]
+    kinds = [(name, "<U8" if name == "snapshot" else "<i8" if name in _COUNTS else "<f8") for name in names]
+    return np.array([tuple(row[name] for name in names) for row in rows], kinds)
+
+
+def _versioned(content: Mapping[str, Any]) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **content}, allow_nan=False)
+
+
+def _unversioned(data: bytes, path: Path) -> dict[str, Any]:
+    content = json.loads(data)
+    if (version := content.pop("format_version")) > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: has result format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade sb3-ablation."
+        )
+    return content
+
+
+def encode_trial(trial: Trial, snapshots: Mapping[str, Weights]) -> bytes:
+    arrays = {name: value for name, value in vars(trial).items() if isinstance(value, np.ndarray)}
+    facts = {name: value for name, value in vars(trial).items() if name not in (*arrays, "has_snapshots")}
+    arrays |= {f"{which}/{name}": array for which, weights in snapshots.items() for name, array in weights.items()}
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("trial.json"), _versioned(facts))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    return data.getvalue()
+
+
+@lru_cache(maxsize=4096)
+def _layout(header: bytes) -> np.dtype:
+    read = np.lib.format.read_array_header_1_0 if header[6] == 1 else np.lib.format.read_array_header_2_0
+    return read(io.BytesIO(header[8:]))[2]
+
+
+def _read_records(data: bytes) -> np.ndarray:
+    """As np.load, which would parse the same header anew for each of thousands of trials."""
+    start = data.index(b"\n", 12) + 1
+    return np.frombuffer(data, _layout(data[:start]), offset=start)
+
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, AttributeError, RuntimeError)
+
+
+def read_trial(path: Path, check_snapshots: bool = False) -> Trial:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            facts = _unversioned(archive.read("trial.json"), path)
+            arrays = {
+                name: _read_records(archive.read(f"{name}.npy")) for name in ("validations", "training", "evaluations")
+            }
+            weights = [name for name in archive.namelist() if "/" in name]
+            for name in weights if check_snapshots else ():
+                archive.read(name)  # raises if the checksum is wrong
+            trial = Trial(**facts, **arrays, has_snapshots=bool(weights))
+    except InputError:
+        raise
+    except (*_DAMAGE, OSError) as error:
+        raise Damaged(f"{path.name} is damaged ({error})") from None
+    if trial.id != path.stem:
+        raise Damaged(f"{path.name} holds another trial")
+    return trial
+
+
+def read_snapshot(path: Path, which: str) -> Weights:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            return {name.partition("/")[2]: archive[name] for name in archive.files if name.startswith(f"{which}/")}
+    except _DAMAGE as error:
+        raise InputError(f"{path}: is damaged ({error}). Run the grid again to replace it.") from None
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    return _versioned({**vars(manifest), "variants": list(map(vars, manifest.variants))}).encode()
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        content = _unversioned(path.read_bytes(), path)
+        return Manifest(**{**content, "variants": [VariantEntry(**entry) for entry in content["variants"]]})
+    except InputError:
+        raise
+    except _DAMAGE:
+        raise Damaged(f"{path}: is damaged. Run the grid again: it keeps every finished trial.") from None

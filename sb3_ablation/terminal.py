@@ -1,0 +1,90 @@
+"""What `run` prints."""
+
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import yaml
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from sb3_ablation.analysis.bootstrap import iqm
+from sb3_ablation.analysis.numbers import show_number
+from sb3_ablation.analysis.scores import final_return, peak_q
+from sb3_ablation.grids.loading import Grid
+from sb3_ablation.results.loading import load_results
+from sb3_ablation.training.run import RunSummary
+
+_MOST_LINES = 60
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal, and a line for each tenth of the work in a log file."""
+    console = Console(stderr=True)
+    bar = Progress("Trials", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left", console=console)
+    task = bar.add_task("")
+
+    def update(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if console.is_terminal and total:
+            bar.start()
+        elif done and 10 * done // total > 10 * (done - 1) // total:
+            print(f"{done}/{total} trials, about {bar.tasks[0].time_remaining or 0:.0f} s left", file=sys.stderr)
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def show_identical(grid: Grid) -> None:
+    for variant in grid.variants:
+        if len(variant.names) > 1:
+            print(f"Identical on {variant.settings.env}, so run once: {'; '.join(variant.names)}")
+
+
+def show_plan(summary: RunSummary) -> None:
+    for variant in summary.grid.variants:
+        settings, lag = variant.settings, variant.settings.agent.target_lag_updates
+        lag_text = (
+            "set by episode lengths" if lag is None else f"{lag:g}" + (" (no target network)" if lag == 1 else "")
+        )
+        if settings.agent.tau != 1 and settings.agent.bootstrap != "online":
+            lag_text = f"{lag or 'some'} between Polyak steps of {settings.agent.tau}"
+        resolved = yaml.safe_dump(
+            settings.model_dump(mode="json"), default_flow_style=True, sort_keys=False, allow_unicode=True, width=110
+        )
+        print(f"{variant.label} on {settings.env}")
+        print(f"  trials left: {len(summary.left[variant.key])}")
+        print(f"  path: {summary.paths[variant.key]}")
+        print(f"  target lag in updates: {lag_text}")
+        print("  settings:", resolved.replace("\n", "\n    ").rstrip())
+    print(f"{summary.to_do} of {summary.planned} trials are left to run in {summary.folder}.")
+
+
+def show_summary(summary: RunSummary) -> None:
+    results = load_results(summary.folder)
+    names = (Column(name, overflow="fold") for name in ("Environment", "Variant"))
+    table = Table(*names, *(Column(name, justify="right") for name in ("n", "Final return", "Peak Q")), box=None)
+    for variant in results.variants[:_MOST_LINES]:
+        scores = (np.array([score(trial) for trial in variant.trials]) for score in (final_return, peak_q))
+        cells = (show_number(iqm(values)) if len(values) else "" for values in scores)
+        table.add_row(Text(variant.env), Text(variant.label), str(len(variant.trials)), *cells)
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    more = len(results.variants) - _MOST_LINES
+    print("Scores are interquartile means over seeds." + (f" The report has {more} more variants." if more > 0 else ""))
+    for label, seed, traceback in summary.failed[:_MOST_LINES]:
+        print(f"Failed: {label}, seed {seed}: {traceback.strip().splitlines()[-1]}", file=sys.stderr)
+    stored = summary.planned - summary.trained - len(summary.failed)
+    print(
+        f"Trials: {summary.trained} trained, {stored} already stored, {len(summary.failed)} failed. Results are in {summary.folder}."
+    )
+    if summary.failed:
+        print(f"The tracebacks are in {summary.folder / 'failures'}. The same command retries these trials.")
+    print(f"Next: {shlex.join(['sb3-ablation', 'report', str(summary.folder)])}")

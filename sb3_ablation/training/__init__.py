@@ -1,0 +1,1 @@
+"""Running trials: one, or many on local processes or on Dask."""

@@ -1,0 +1,76 @@
+"""Workers on this machine."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from loky import BrokenProcessPool, ProcessPoolExecutor
+
+from sb3_ablation.training.jobs import Failure, Job
+
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+
+
+def _exit_with(parent_id: int) -> None:
+    with suppress(psutil.Error):
+        parent = psutil.Process(parent_id)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    os._exit(1)
+
+
+def _start_worker(parent_id: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    threading.Thread(target=_exit_with, args=(parent_id,), daemon=True).start()
+    sys.path.append(str(Path.cwd()))
+    # Python tells an edit from its cached bytecode only by size and whole seconds.
+    sys.dont_write_bytecode = True
+
+
+class LocalWorkers:
+    """A pool for each process, because a pool fails all of its jobs when one of its processes dies."""
+
+    def __init__(self, count: int) -> None:
+        self._pools: list[Any] = [None] * count
+
+    def _submit(self, slot: int, function: Callable[[Job], Any], job: Job) -> Future[Any]:
+        if self._pools[slot] is not None:
+            with suppress(BrokenProcessPool):
+                return self._pools[slot].submit(function, job)
+        self._pools[slot] = ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD)
+        return self._pools[slot].submit(function, job)
+
+    def map(self, function: Callable[[Job], Any], jobs: Iterable[Job]) -> Iterator[tuple[Job, Any]]:
+        """Yield each job with its outcome as it finishes."""
+        waiting, running = iter(jobs), dict[Future[Any], tuple[int, Job]]()
+
+        def feed(slot: int) -> None:
+            if (job := next(waiting, None)) is not None:
+                running[self._submit(slot, function, job)] = slot, job
+
+        for slot in range(len(self._pools)):
+            feed(slot)
+        while running:
+            # With no timeout, Ctrl-C would not end the wait on Windows.
+            for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
+                slot, job = running.pop(future)
+                try:
+                    outcome = future.result()
+                except BrokenProcessPool as error:
+                    outcome, self._pools[slot] = Failure(f"{error}\nThe worker process died."), None
+                feed(slot)  # first, so that the worker is busy while its result is stored
+                yield job, outcome
+
+    def close(self) -> None:
+        for pool in filter(None, self._pools):
+            pool.shutdown(wait=True, kill_workers=True)

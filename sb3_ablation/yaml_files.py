@@ -1,0 +1,133 @@
+"""Read YAML as people type it, within limits, into plain data. Nothing in a file is ever executed."""
+
+import re
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+
+from sb3_ablation.errors import InputError
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 30
+MAX_VALUES = 250_000  # counted with aliases expanded
+
+_TAG = "tag:yaml.org,2002:"
+# YAML 1.1 reads 1e-3 as text, 010 as eight, 1:30 as ninety and 2020-01-01 as a date. These patterns replace its own.
+_SCALARS = {
+    "bool": r"(?i:true|false|yes|no|on|off)",
+    "null": r"(?i:null|none)|~|",
+    "int": r"[-+]?\d[\d_]{0,40}",
+    "float": r"[-+]?((\d[\d_]*\.?[\d_]*|\.\d+)([eE][-+]?\d+)?|\.(?i:inf))",
+    "merge": r"<<",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        None: [(_TAG + name, re.compile(rf"(?:{pattern})\Z", re.ASCII)) for name, pattern in _SCALARS.items()]
+    }
+
+    def __init__(self, stream: str | bytes) -> None:
+        super().__init__(stream)
+        self._depth = self._values = 0
+        self._extents: dict[int, tuple[int, int]] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Measure each node's size and depth as it is read, so that an alias costs what it would expand to."""
+        event, before = self.peek_event(), self._values
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise _fault(f"is nested more than {MAX_DEPTH} deep", event)
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        if not isinstance(event, yaml.AliasEvent):
+            self._values += 1
+            children = [] if isinstance(node, yaml.ScalarNode) else node.value
+            children = [part for pair in children for part in pair] if isinstance(node, yaml.MappingNode) else children
+            height = 1 + max((self._extents[id(child)][1] for child in children), default=0)
+            self._extents[id(node)] = (self._values - before, height)
+        elif id(node) in self._extents:
+            self._values += self._extents[id(node)][0]
+        else:
+            raise _fault("an alias refers to itself", event)
+        if self._values > MAX_VALUES or self._extents[id(node)][1] > MAX_DEPTH:
+            raise _fault(f"aliases expand to more than {MAX_VALUES:,} values or {MAX_DEPTH} levels", event)
+        if isinstance(node, yaml.MappingNode) and not isinstance(event, yaml.AliasEvent):
+            _keep_keys_as_text(node)
+        if isinstance(node, yaml.SequenceNode) and node.flow_style:
+            _refuse_thousands_commas(node)
+        return node
+
+
+def _fault(problem: str, where: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=where.start_mark)
+
+
+def _keep_keys_as_text(mapping: yaml.MappingNode) -> None:
+    """A variant called `on` or `1e3` keeps that name."""
+    seen = set()
+    for position, (key, value) in enumerate(mapping.value):
+        if not isinstance(key, yaml.ScalarNode):
+            raise _fault("a key must be a name", key)
+        if key.value in seen:
+            raise _fault(f"{key.value}: this key is repeated. Keep one", key)
+        seen.add(key.value)
+        if key.tag != _TAG + "merge":
+            mapping.value[position] = (yaml.ScalarNode(_TAG + "str", key.value, key.start_mark), value)
+
+
+def _refuse_thousands_commas(sequence: yaml.SequenceNode) -> None:
+    for item in sequence.value[1:]:
+        if item.tag == _TAG + "int" and re.fullmatch(r"0\d\d", item.value):
+            raise _fault(
+                f"a comma before {item.value} starts a new list item. Write thousands as 10000 or 10_000", item
+            )
+
+
+_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", "")))  # type: ignore[attr-defined]
+
+
+class _ZooLoader(_Loader):
+    """The RL Zoo dumps Python objects. Its OrderedDict becomes a mapping, and any other tag stays inert."""
+
+
+def _inert(loader: Any, tag: str, node: Any) -> Any:
+    if isinstance(node, yaml.ScalarNode):
+        return node.value or tag.partition(":")[2]
+    if isinstance(node, yaml.MappingNode):
+        return {tag: loader.construct_mapping(node, deep=True)}
+    items = loader.construct_sequence(node, deep=True)
+    if tag == "object/apply:collections.OrderedDict":
+        return {str(key): value for key, value in items[0]} if items else {}
+    return items if tag == "tuple" else {tag: items}
+
+
+_ZooLoader.add_multi_constructor(_TAG + "python/", _inert)
+
+
+def parse_yaml(text: str | bytes, where: str, zoo_tags: bool = False) -> Any:
+    try:
+        return yaml.load(text, _ZooLoader if zoo_tags else _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{where}{line}: {error.problem}.{hint}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{where}: is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, TypeError, LookupError, AttributeError) as error:  # a value that does not fit its !!tag
+        raise InputError(f"{where}: has a value that cannot be read ({error}).") from None
+
+
+def read_mapping(path: Path, zoo_tags: bool = False) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path}: is larger than the limit of {MAX_BYTES // 1024} kB.")
+    content = parse_yaml(data, str(path), zoo_tags)
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: should hold lines of the form `key: value`.")
+    return content
