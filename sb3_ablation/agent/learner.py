@@ -55,7 +55,7 @@ class Learner:
         self.clock, self._buffer = record["clock"], model.replay_buffer
         self._bind_rule(record["rule"])
         self.n_actions = int(record["rule"]["n_actions"])
-        batch = self._bind_batch(record["batch"], int(record["rule"]["batch_size"]), self.n_actions)
+        self.batch = batch = self._bind_batch(record["batch"], int(record["rule"]["batch_size"]), self.n_actions)
         self.agent.assign(record, exploration_stream=model._streams[:1], sampling_stream=model._streams[1:])
         self.network: CompiledNetwork | TorchNetwork
         self.network = (

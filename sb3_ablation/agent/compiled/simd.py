@@ -189,7 +189,8 @@ def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
     def apply(_: Any, left: Any, right: Any) -> Any:
         return _lanewise(lambda builder, *values: getattr(builder, instruction)(*values), left, right)
 
-    @overload(symbol, inline="always")
+    # Not inline="always": numba would then run a pass that deletes writes to views of records as dead code.
+    @overload(symbol, jit_options={"forceinline": True})
     def _on_vectors(left, right):  # type: ignore[no-untyped-def]  # numba wants both signatures to be alike
         if isinstance(left, VectorType) or isinstance(right, VectorType):
             return lambda left, right: apply(left, right)
