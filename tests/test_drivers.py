@@ -30,14 +30,18 @@ def assert_buffer_replays(model, env, steps):
 @pytest.mark.parametrize(("task", "limit"), [*zip(TASKS, [30, 2500, 6000], strict=True)])
 def test_compiled_steps_equal_gymnasiums(task, limit):
     steps = 30_000
-    model = small(gym.make(task, max_episode_steps=limit), buffer_size=steps, learning_starts=steps, seed=5).learn(steps)
+    model = small(gym.make(task, max_episode_steps=limit), buffer_size=steps, learning_starts=steps, seed=5).learn(
+        steps
+    )
     assert model.training_path.driver == "compiled"
     assert assert_buffer_replays(model, gym.make(task, max_episode_steps=limit), steps) > 0
     assert model.replay_buffer.timeouts.any()
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("changes", [{}, {"train_freq": 3, "sampling": "prioritized", "n_steps": 2, "bootstrap": "double"}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"train_freq": 3, "sampling": "prioritized", "n_steps": 2, "bootstrap": "double"}]
+)
 def test_one_seed_gives_one_run_on_every_driver(task, changes):
     runs = {}
     for driver in ("compiled", "gymnasium", "vector"):

@@ -63,7 +63,14 @@ def assert_same_updates(model, twin, updates=6):
 @pytest.mark.parametrize("clip", [None, 0.1])
 @pytest.mark.parametrize(
     ("inputs", "widths", "actions", "batch"),
-    [(4, [128], 2, 64), (4, [128], 2, 1), (6, [256, 256], 3, 128), (70, [33, 7, 100], 18, 7), (3, [], 2, 70), (9, [200, 17], 40, 130)],
+    [
+        (4, [128], 2, 64),
+        (4, [128], 2, 1),
+        (6, [256, 256], 3, 128),
+        (70, [33, 7, 100], 18, 7),
+        (3, [], 2, 70),
+        (9, [200, 17], 40, 130),
+    ],
 )
 def test_shapes(engine, clip, inputs, widths, actions, batch):
     arguments = {"engine": engine, "max_grad_norm": clip, "batch_size": batch, "policy_kwargs": {"net_arch": widths}}
@@ -77,7 +84,13 @@ def test_shapes(engine, clip, inputs, widths, actions, batch):
 @settings(max_examples=25)
 @given(st.integers(1, 140), st.lists(st.integers(1, 270), max_size=3), st.integers(1, 20), st.integers(1, 140))
 def test_any_shape(inputs, widths, actions, batch):
-    model = filled(Noise(inputs, actions), batch_size=batch, optimizer="sgd", learning_rate=0.05, policy_kwargs={"net_arch": widths})
+    model = filled(
+        Noise(inputs, actions),
+        batch_size=batch,
+        optimizer="sgd",
+        learning_rate=0.05,
+        policy_kwargs={"net_arch": widths},
+    )
     assert_same_updates(model, stock_twin(model), updates=2)
 
 
@@ -137,7 +150,9 @@ def test_after_save_and_load(engine, tmp_path):
 
 
 @pytest.mark.parametrize("engine", [*NETWORKS, "gymnasium"])
-@pytest.mark.parametrize("changes", [{}, {"train_freq": 4, "gradient_steps": -1, "tau": 0.3}, {"train_freq": (2, "episode")}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"train_freq": 4, "gradient_steps": -1, "tau": 0.3}, {"train_freq": (2, "episode")}]
+)
 def test_a_whole_run_equals_sb3s(engine, changes):
     """With no exploration and a buffer of one, neither draws a random number, so whole runs can be compared."""
     greedy = {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_starts": 0}

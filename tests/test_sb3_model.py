@@ -34,7 +34,9 @@ def test_the_frozen_defaults_are_sb3s():
 
 
 def test_it_learns_cartpole_and_sb3_can_evaluate_it():
-    model = small(gamma=0.8, batch_size=64, buffer_size=10_000, exploration_steps=1000, policy_kwargs={"net_arch": [128]})
+    model = small(
+        gamma=0.8, batch_size=64, buffer_size=10_000, exploration_steps=1000, policy_kwargs={"net_arch": [128]}
+    )
     model.learn(total_episodes=100)
     assert evaluate_policy(model, Monitor(gym.make("CartPole-v1")))[0] > 100
     assert model.predict(np.zeros((3, 4), np.float32))[0].shape == (3,)
@@ -45,7 +47,9 @@ def test_it_learns_cartpole_and_sb3_can_evaluate_it():
 def test_an_episode_budget_ends_after_the_last_update(engine):
     model = small(engine=engine, train_freq=4, gradient_steps=-1, learning_starts=0).learn(total_episodes=5)
     assert model.replay_buffer.dones.sum() == len(model.ep_info_buffer) == 5
-    assert model.replay_buffer.pos == model.num_timesteps == model._n_updates == sum(e["l"] for e in model.ep_info_buffer)
+    assert (
+        model.replay_buffer.pos == model.num_timesteps == model._n_updates == sum(e["l"] for e in model.ep_info_buffer)
+    )
     assert model.learn(total_episodes=3, reset_num_timesteps=False)._episode_num == 8
 
 
@@ -80,7 +84,9 @@ def test_callbacks_see_what_they_see_in_sb3(engine):
 
 
 def test_sb3s_callbacks_work(tmp_path):
-    evaluation = EvalCallback(Monitor(gym.make("CartPole-v1")), eval_freq=100, n_eval_episodes=1, log_path=str(tmp_path))
+    evaluation = EvalCallback(
+        Monitor(gym.make("CartPole-v1")), eval_freq=100, n_eval_episodes=1, log_path=str(tmp_path)
+    )
     calls = []
     model = small().learn(300, [evaluation, CheckpointCallback(200, str(tmp_path))])
     small().learn(10, lambda local, _: calls.append(local["rewards"][0]) or True)
@@ -97,7 +103,9 @@ def test_a_callback_can_change_the_model_in_mid_run(engine):
             callback.model.gamma = 0.25
             callback.locals["rewards"][0] = 10
 
-    model = tabular(Chain([[1]], "truncated"), engine=engine, replay=False, bootstrap="online", learning_rate=1.0, gamma=1.0)
+    model = tabular(
+        Chain([[1]], "truncated"), engine=engine, replay=False, bootstrap="online", learning_rate=1.0, gamma=1.0
+    )
     model.learn(3, EveryStep(change))
     assert table(model.q_net)[0, 0] == 1 + 0.25 * (10 + 0.25 * 1)
     assert (model.num_timesteps, model._n_updates) == (3, 3)
@@ -137,7 +145,9 @@ def test_plain_dqn_opens_the_zip_without_this_package(tmp_path):
     small(replay=False, bootstrap="double").learn(50).save(tmp_path / "model")
     script = "import sys; sys.modules['sb3_ablation'] = None; from stable_baselines3 import DQN; "
     script += "print(DQN.load(sys.argv[1], __import__('gymnasium').make('CartPole-v1')).learn(30)._n_updates)"
-    ran = subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", script, tmp_path / "model"], capture_output=True, text=True)
+    ran = subprocess.run(
+        [sys.executable, "-W", "error::UserWarning", "-c", script, tmp_path / "model"], capture_output=True, text=True
+    )
     assert ran.stdout.strip() == "40", ran.stderr
 
 
@@ -200,7 +210,10 @@ class OwnHook(AblationDQN):
         (lambda: small().learn(10, total_episodes=1), "exactly one"),
         (lambda: small().train(1), "empty"),
         (lambda: small(optimizer="sgd", policy_kwargs={"optimizer_class": torch.optim.Adagrad}), "contradicts"),
-        (lambda: small(replay_buffer_class=type("Own", (ReplayBuffer,), {}), sampling="newest").learn(1), "own batches"),
+        (
+            lambda: small(replay_buffer_class=type("Own", (ReplayBuffer,), {}), sampling="newest").learn(1),
+            "own batches",
+        ),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(build, message):

@@ -124,7 +124,16 @@ def test_a_target_frozen_once_is_the_online_network_afterwards(engine):
 
 def test_without_replay_each_transition_is_trained_on_once_in_order(engine):
     """This is the textbook update, replayed by hand from what the environment gave."""
-    model = tabular("FrozenLake-v1", engine=engine, replay=False, bootstrap="online", learning_starts=5, train_freq=8, learning_rate=0.5, gamma=0.9)
+    model = tabular(
+        "FrozenLake-v1",
+        engine=engine,
+        replay=False,
+        bootstrap="online",
+        learning_starts=5,
+        train_freq=8,
+        learning_rate=0.5,
+        gamma=0.9,
+    )
     start = np.random.default_rng(0).random((16, 4))
     set_table(model.q_net, start)
     watcher = EveryStep(lambda callback: (model._last_obs[0], dict(callback.locals)))
@@ -132,7 +141,9 @@ def test_without_replay_each_transition_is_trained_on_once_in_order(engine):
     for state, step in watcher.seen[5:]:
         action, info = step["actions"][0], step["infos"][0]
         ended = step["dones"][0] and not info["TimeLimit.truncated"]
-        goal = step["rewards"][0] + 0.9 * (not ended) * start[info.get("terminal_observation", step["new_obs"][0])].max()
+        goal = (
+            step["rewards"][0] + 0.9 * (not ended) * start[info.get("terminal_observation", step["new_obs"][0])].max()
+        )
         start[state, action] += 0.5 * (goal - start[state, action])
     np.testing.assert_allclose(table(model.q_net), start, atol=1e-6)
     assert (model._n_updates, model._episode_num) == (model.num_timesteps - 5, 30)
@@ -158,9 +169,13 @@ def test_tabular_q_learning_converges_to_value_iteration():
     ],
 )
 def test_probe_environments_reach_their_true_q(engine, rewards, ending, true_q):
-    model = small(Chain(rewards, ending), engine=engine, gamma=0.5, learning_rate=0.01, exploration_final_eps=1.0).learn(600)
+    model = small(
+        Chain(rewards, ending), engine=engine, gamma=0.5, learning_rate=0.01, exploration_final_eps=1.0
+    ).learn(600)
     with model.bound() as learner:
-        np.testing.assert_allclose([learner.network.q_values(state) for state in range(len(rewards))], true_q, atol=0.02)
+        np.testing.assert_allclose(
+            [learner.network.q_values(state) for state in range(len(rewards))], true_q, atol=0.02
+        )
 
 
 def counterexample(engine, env=None, policy="LinearPolicy", **changes):
@@ -170,10 +185,14 @@ def counterexample(engine, env=None, policy="LinearPolicy", **changes):
 
 
 def test_the_counterexample_follows_its_closed_form(engine):
-    assert weights(counterexample(engine).learn(200).q_net) == pytest.approx((1 + 0.1 * (2 * 0.99 - 1)) ** 200, rel=1e-4)
+    assert weights(counterexample(engine).learn(200).q_net) == pytest.approx(
+        (1 + 0.1 * (2 * 0.99 - 1)) ** 200, rel=1e-4
+    )
 
 
-@pytest.mark.parametrize("leg", [{"gamma": 0}, {"env": {"visit_both": True}}, {"env": {"discrete": True}, "policy": "TabularPolicy"}])
+@pytest.mark.parametrize(
+    "leg", [{"gamma": 0}, {"env": {"visit_both": True}}, {"env": {"discrete": True}, "policy": "TabularPolicy"}]
+)
 def test_the_counterexample_needs_all_three_legs(leg):
     assert abs(weights(counterexample("auto", **leg).learn(2000).q_net)).max() <= 1
 
@@ -185,7 +204,9 @@ def test_infinite_and_nan_q_are_recorded_and_the_run_goes_on(engine):
     assert np.nanmax(readings) > 1e36 and np.isnan(readings[-1]) and model._n_updates == 60
 
 
-@pytest.mark.parametrize("changes", [{}, {"policy": "LayerNormPolicy"}, {"sampling": "prioritized"}, {"max_grad_norm": None}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"policy": "LayerNormPolicy"}, {"sampling": "prioritized"}, {"max_grad_norm": None}]
+)
 def test_nan_in_a_hidden_layer_is_not_hidden(engine, changes):
     model, validation = small(engine=engine, **changes), ValidationCallback("CartPole-v1")
     model.q_net.q_net[0].bias.data[3] = math.nan
@@ -198,7 +219,10 @@ def test_nan_in_a_hidden_layer_is_not_hidden(engine, changes):
     [
         ({"exploration_fraction": 0.5}, lambda step: max(1 - 0.95 * step / 50, 0.05)),
         ({"exploration_steps": 400}, lambda step: 1 - 0.95 * step / 400),
-        ({"exploration_steps": 40, "exploration_decay": "exponential"}, lambda step: 0.05 + 0.95 * math.exp(-step / 40)),
+        (
+            {"exploration_steps": 40, "exploration_decay": "exponential"},
+            lambda step: 0.05 + 0.95 * math.exp(-step / 40),
+        ),
         ({"exploration_steps": 200, "exploration_delay_steps": 30}, lambda step: 1 - 0.95 * max(step - 30, 0) / 200),
     ],
 )
@@ -209,7 +233,9 @@ def test_epsilon(engine, changes, epsilon_at):
 
 
 def test_actions_are_random_as_often_as_epsilon_says():
-    model = tabular(Chain([[0] * 4]), exploration_initial_eps=0.4, exploration_final_eps=0.4, buffer_size=20_000, gradient_steps=0)
+    model = tabular(
+        Chain([[0] * 4]), exploration_initial_eps=0.4, exploration_final_eps=0.4, buffer_size=20_000, gradient_steps=0
+    )
     counts = np.bincount(model.learn(20_000).replay_buffer.actions.ravel())
     assert counts / 20_000 == pytest.approx([0.7, 0.1, 0.1, 0.1], abs=0.01)
 

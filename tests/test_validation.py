@@ -32,7 +32,9 @@ def test_validation_never_disturbs_training(changes):
     trained, histories = [], []
     for every in (None, 100, 10):
         validation = every and ValidationCallback(wrapper(gym.make("CartPole-v1")), every=every)
-        trained.append(weights(small(wrapper(gym.make("CartPole-v1")), **changes).learn(200, validation).policy).tolist())
+        trained.append(
+            weights(small(wrapper(gym.make("CartPole-v1")), **changes).learn(200, validation).policy).tolist()
+        )
         histories.append(validation and validation.history)
     assert trained[0] == trained[1] == trained[2]
     assert histories[1] == histories[2][::10]

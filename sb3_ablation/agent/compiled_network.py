@@ -11,7 +11,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from sb3_ablation.agent.architecture import OPTIMIZERS, Layer, read_architecture
 from sb3_ablation.agent.compiled.cache import load_kernels
 from sb3_ablation.agent.compiled.optimizers import CHUNK, Optimizer
-from sb3_ablation.agent.compiled.products import padded
+from sb3_ablation.agent.compiled.products import BLOCK, padded
 from sb3_ablation.agent.compiled.records import LAYER, Struct
 from sb3_ablation.agent.compiled.simd import LANES
 
@@ -117,10 +117,14 @@ class CompiledNetwork:
     def _bind_activations(self, record: Any) -> None:
         layers, rows = self._architecture.online, int(record["rule"]["batch_size"])
         inputs = scratch_matrix(rows, layers[0].linear.in_features)
-        for layer, fields in zip(layers, self._layers.records, strict=True):
+        for index, (layer, fields) in enumerate(zip(layers, self._layers.records, strict=True)):
             units, fan_in = layer.linear.weight.shape
             output = scratch_matrix(rows, units)
             arrays = {"input": inputs, "output": output, "delta": scratch_matrix(rows, units)}
+            if layer is not layers[-1] and layers[index + 1].linear.out_features <= BLOCK:
+                # A product of one block reads each activation just before it writes its derivative. In one
+                # array they take half the cache.
+                arrays["delta"] = output
             if layer is layers[-1]:
                 arrays["delta_transposed"] = scratch_matrix(units, rows)
                 self._q = output[0, : self._n_actions]

@@ -139,6 +139,19 @@ class Learner:
         if self.model.sampling == "prioritized":
             self.agent.assign(memory, priorities=_priority_tree(buffer))
 
+    def remember_target_values(self) -> None:
+        """Turn on `target_memo`. From here on only `observe` may change the buffer or the target network."""
+        model, record = self.model, self.agent.records[0]
+        assert self._buffer is not None and isinstance(model.train_freq, TrainFreq)
+        steps = model.train_freq.frequency
+        updates = model.gradient_steps if model.gradient_steps >= 0 else steps
+        updates_per_target = max(model.target_update_interval // steps, 1) * updates
+        if updates_per_target > 1 and model.batch_size > 1:
+            # In a buffer much larger than what one target network gets to see, rows are seldom drawn twice.
+            rows = min(self._buffer.buffer_size, 8 * updates_per_target * model.batch_size)
+            arrays = {"stamps": np.zeros(rows, np.int64), "values": np.zeros((rows, self.n_actions), np.float32)}
+            self.agent.assign(record["memo"], version=1, unseen_rows=np.zeros(model.batch_size, np.int64), **arrays)
+
     def follow_buffer(self) -> None:
         """Take note of what SB3's own code has stored."""
         assert self._buffer is not None

@@ -95,6 +95,9 @@ BATCH = _record(
     q_gradient=ARRAY,
 )
 
+# `stamps` holds the version of the target network that gave each row of `values`.
+MEMO = _record(version=int, stamps=ARRAY, values=ARRAY, unseen_rows=ARRAY)
+
 PARAMETERS = _record(weights=ARRAY, bias=ARRAY, gain=ARRAY, shift=ARRAY)
 
 LAYER = _record(
@@ -115,7 +118,6 @@ LAYER = _record(
     input_transposed=ARRAY,
     weights_transposed=ARRAY,
     delta_transposed=ARRAY,
-    gradient_transposed=ARRAY,
 )
 
 NETWORK = _record(
@@ -131,6 +133,7 @@ AGENT = _record(
     clock=CLOCK,
     memory=MEMORY,
     batch=BATCH,
+    memo=MEMO,
     network=NETWORK,
     optimizer=OPTIMIZER,
     exploration_stream=ARRAY,

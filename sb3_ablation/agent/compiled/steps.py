@@ -9,6 +9,7 @@ from sb3_ablation.agent.compiled.records import integers, matrix, words
 from sb3_ablation.agent.compiled.replay import Sampling, draw_batch, prioritise_newest, store
 from sb3_ablation.agent.compiled.schedule import REFRESH_TARGET, acting_epsilon, tick
 from sb3_ablation.agent.compiled.streams import explore
+from sb3_ablation.agent.compiled.target_memo import covers_buffer, forget_row, recall_target_values
 from sb3_ablation.agent.compiled.td import apply_td_rule, best_action, networks_needed
 
 
@@ -39,12 +40,14 @@ def count_step(agent: Record, episodes_ended: int) -> int:
 @inlined
 def observe(agent: Record, action: int, reward: float, terminated: bool, truncated: bool) -> int:
     """Take in the step that led to `agent.next_observation`, and return the events of `tick`."""
+    forget_row(agent.memo, agent.clock.position)
     store(agent, action, reward, terminated, truncated)
     for i in range(agent.observation.columns):
         matrix(agent.observation)[0, i] = matrix(agent.next_observation)[0, i]
     events = count_step(agent, int(terminated or truncated))
     if events & REFRESH_TARGET:
         refresh_target(agent.network, agent.rule.tau)
+        agent.memo.version += 1
     return events
 
 
@@ -56,7 +59,11 @@ def train(agent: Record) -> None:
     for _ in range(clock.updates_due):
         draw_batch(agent)
         needs_online, needs_target = networks_needed(agent)
-        set_input(network, memory.next_observations, integers(batch.last_rows), batch.size)
+        if needs_target and covers_buffer(agent):
+            recall_target_values(agent)
+            needs_target = False
+        if needs_online or needs_target:
+            set_input(network, memory.next_observations, integers(batch.last_rows), batch.size)
         if needs_online:
             forward(network, False, batch.size, batch.next_online_q)
         if needs_target:

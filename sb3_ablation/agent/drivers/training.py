@@ -22,6 +22,8 @@ def drive(session: Session) -> None:
         if model.verbose and path != model.training_path:
             print(f"Training with the {path}")
         model.training_path = path
+        if path.driver != "vector" and not session.has_foreign_callbacks:
+            learner.remember_target_values()
         over = _DRIVERS[path.driver](session)
         learner.publish()
     if learner.stale:

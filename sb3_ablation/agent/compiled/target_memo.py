@@ -1,0 +1,38 @@
+"""Remember the target network's values. It is frozen between refreshes, so a row drawn twice needs one forward pass.
+
+A row's values do not depend on the rest of its batch, so the run is the same, bit for bit, with or without this.
+"""
+
+from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
+from sb3_ablation.agent.compiled.mlp import forward, set_input
+from sb3_ablation.agent.compiled.records import integers, matrix
+
+
+@inlined
+def forget_row(memo: Record, row: int) -> None:
+    if row < memo.stamps.rows:
+        integers(memo.stamps)[row] = memo.version - 1
+
+
+@inlined
+def covers_buffer(agent: Record) -> bool:
+    return agent.memo.stamps.rows >= (agent.memory.capacity if agent.clock.full else agent.clock.position)
+
+
+@kernel
+def recall_target_values(agent: Record) -> None:
+    """Fill `batch.next_target_q`, computing only the rows that this target network has not seen."""
+    memo, batch, n_actions = agent.memo, agent.batch, agent.rule.n_actions
+    rows, stamps, unseen = integers(batch.last_rows), integers(memo.stamps), integers(memo.unseen_rows)
+    values, q, version, size, count = matrix(memo.values), matrix(batch.next_target_q), memo.version, batch.size, 0
+    for i in range(size):
+        unseen[count] = rows[i]
+        count += stamps[rows[i]] != version
+        stamps[rows[i]] = version
+    set_input(agent.network, agent.memory.next_observations, unseen, count)
+    forward(agent.network, True, count, batch.next_target_q)
+    for action in range(n_actions):
+        for i in range(count):
+            values[unseen[i], action] = q[i, action]
+        for i in range(size):
+            q[i, action] = values[rows[i], action]
