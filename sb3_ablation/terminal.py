@@ -1,5 +1,6 @@
 """What `run` prints."""
 
+import math
 import shlex
 import sys
 from collections.abc import Callable, Iterator
@@ -26,7 +27,7 @@ _MOST_LINES = 60
 def progress_bar() -> Iterator[Callable[[int, int], None]]:
     """A bar on a terminal, and a line for each tenth of the work in a log file."""
     console = Console(stderr=True)
-    bar = Progress("Trials", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left", console=console)
+    bar = Progress("Trials", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left", console=console, speed_estimate_period=math.inf)
     task = bar.add_task("")
 
     def update(done: int, total: int) -> None:

@@ -95,10 +95,23 @@ def performance_profile(tasks: Tasks, thresholds: np.ndarray) -> tuple[np.ndarra
     return band([(scores > thresholds[:, None]).astype(np.float32) for scores in _measured(tasks)], task_mean)
 
 
-def _counts(runs: int, stratum: int) -> np.ndarray:
+def _counts(indices: np.ndarray, runs: int) -> np.ndarray:
     """How often each run appears in each resample."""
-    flat = _indices(runs, stratum) + runs * np.arange(RESAMPLES)[:, None]
+    flat = indices + runs * np.arange(RESAMPLES)[:, None]
     return np.bincount(flat.ravel(), minlength=RESAMPLES * runs).reshape(RESAMPLES, runs)
+
+
+@lru_cache(maxsize=4)
+def _iqm_weights(runs: int) -> np.ndarray:
+    kept = np.sort(_indices(runs, 0), axis=-1)[:, runs // 4 : runs - runs // 4]
+    return _counts(kept, runs).T / kept.shape[1]
+
+
+def iqm_band(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`band` for one task. Once the runs are sorted, a resample's IQM is a weighted sum, so nothing else is."""
+    if scores.shape[1] < MIN_RUNS or not np.isfinite(scores).all():
+        return band([scores])
+    return iqm(scores), *_percentiles(np.sort(scores, axis=-1) @ _iqm_weights(scores.shape[1]))
 
 
 def probability_of_improvement(ours: Tasks, theirs: Tasks) -> Estimate:
@@ -111,8 +124,8 @@ def probability_of_improvement(ours: Tasks, theirs: Tasks) -> Estimate:
     for task, (x, y) in enumerate(pairs):
         below, not_above = (np.searchsorted(np.sort(y), x, side) for side in ("left", "right"))
         points.append((below + not_above).mean() / (2 * len(y)))
-        running = np.pad(_counts(len(y), 2 * task + 1).cumsum(axis=1), [(0, 0), (1, 0)])
-        wins = _counts(len(x), 2 * task) * (running[:, below] + running[:, not_above])
+        running = np.pad(_counts(_indices(len(y), 2 * task + 1), len(y)).cumsum(axis=1), [(0, 0), (1, 0)])
+        wins = _counts(_indices(len(x), 2 * task), len(x)) * (running[:, below] + running[:, not_above])
         resampled.append(wins.sum(axis=1) / (2 * len(x) * len(y)))
     interval = _percentiles(np.mean(resampled, axis=0)) if fewest >= MIN_RUNS else ()
     return Estimate(float(np.mean(points)), *map(float, interval))

@@ -44,6 +44,17 @@ def peak_q(trial: Trial) -> float:
     return float(values.max()) if len(values) else math.nan
 
 
+def any_non_finite(trial: Trial) -> float:
+    """1 if a Q-value was ever infinite or NaN, else 0."""
+    values = np.concatenate([column(q_readings(trial), name) for name in ("max_q", "min_q")])
+    return float(np.isinf(values).any()) if len(values) else math.nan
+
+
+def final_q_error(trial: Trial) -> float:
+    """The Q of an episode's first step, less the discounted return that followed."""
+    return mean(column(q_readings(trial), "q_error")[-LAST_VALIDATIONS:])
+
+
 def area_under_curve(trial: Trial) -> float:
     """The mean validation return over the budget, by the trapezoid rule in the budget's unit."""
     returns = column(trial.validations, "return")

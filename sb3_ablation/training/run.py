@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -100,11 +101,12 @@ def run_grid(
     summary = _plan(grid, store, shard)
 
     def missing_jobs() -> Iterator[Job]:
-        for variant in grid.variants:
-            for seed in summary.left[variant.key]:
-                job = _job(grid, variant, seed)
-                if not store.is_done(job.id, grid.snapshots):  # another run may share the folder
-                    yield job
+        # A seed of each variant in turn: the time left is then steady, and an interrupted run has every variant.
+        for seeds in zip_longest(*(summary.left[each.key] for each in grid.variants)):
+            for variant, seed in zip(grid.variants, seeds, strict=True):
+                # Another run may share the folder, and have stored it meanwhile.
+                if seed is not None and not store.is_done(variant.trial_id(seed), grid.snapshots):
+                    yield _job(grid, variant, seed)
 
     with ExitStack() as stack:
         if isinstance(client, str):

@@ -1,0 +1,234 @@
+"""The post's claims as tests.
+
+A claim is a list of conditions, each a score per seed and the range that its mean must lie in. It holds if every
+interval lies inside its range, does not hold if one lies wholly outside, and is otherwise inconclusive.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import rankdata
+
+from sb3_ablation.analysis import scores
+from sb3_ablation.analysis.effects import by_seed
+from sb3_ablation.analysis.inference import location
+from sb3_ablation.analysis.numbers import LEVEL, Estimate
+from sb3_ablation.analysis.study import INTERVALS, Arm
+from sb3_ablation.analysis.tasks import FACTS
+from sb3_ablation.results.format import Trial
+from sb3_ablation.results.loading import VariantRuns
+
+HOLDS, FAILS, INCONCLUSIVE = "holds", "does not hold", "inconclusive"
+LEARNS, NO_DIFFERENCE, BOUND, EARLY_EPISODES = 100, 50, 5, 50
+_LAGGED = INTERVALS[1:]
+
+
+class Condition(NamedTuple):
+    name: str
+    values: np.ndarray
+    low: float = -math.inf
+    high: float = math.inf
+
+
+class _MissingArm(Exception):
+    pass
+
+
+class _Data:
+    def __init__(self, arms: Mapping[Arm, VariantRuns]) -> None:
+        self._arms = arms
+
+    def table(self, arms: list[Arm], score: Callable[[Trial], float] = scores.final_return) -> np.ndarray:
+        """A row per arm, and a column per seed that all of them have."""
+        if any(arm not in self._arms for arm in arms):
+            raise _MissingArm
+        rows = [by_seed(self._arms[arm], score) for arm in arms]
+        seeds = sorted(set.intersection(*map(set, rows)))
+        if not seeds:
+            raise _MissingArm
+        return np.array([[row[seed] for seed in seeds] for row in rows])
+
+    def of(self, arm: Arm, score: Callable[[Trial], float] = scores.final_return) -> np.ndarray:
+        return self.table([arm], score)[0]
+
+    def gain(self, arm: Arm, over: Arm) -> np.ndarray:
+        return np.subtract(*self.table([arm, over]))
+
+
+def _early_max_q(trial: Trial) -> np.ndarray:
+    return scores.column(trial.validations, "max_q")[trial.validations["episode"] <= EARLY_EPISODES]
+
+
+def _early_peak(trial: Trial) -> float:
+    return float(_early_max_q(trial).max())
+
+
+def _peak_episode(trial: Trial) -> float:
+    return float(trial.validations["episode"][_early_max_q(trial).argmax()])
+
+
+def _change_after_100(trial: Trial) -> float:
+    returns = scores.column(trial.validations, "return")
+    return scores.final_return(trial) - scores.mean(
+        returns[trial.validations["episode"] <= 100][-scores.LAST_VALIDATIONS :]
+    )
+
+
+def _needs_both(data: _Data) -> Iterator[Condition]:
+    yield Condition("final return with neither", data.of(Arm(False, 1)), high=LEARNS)
+    both = data.table([Arm(True, interval) for interval in _LAGGED]).mean(axis=0)
+    yield Condition("final return with both, over C=50 to 500", both, low=LEARNS)
+
+
+def _replay_matters(data: _Data) -> Iterator[Condition]:
+    yield Condition("gain from replay at C=1", data.gain(Arm(True, 1), Arm(False, 1)), low=NO_DIFFERENCE)
+
+
+def _target_gains(replay: bool, low: float) -> Callable[[_Data], Iterator[Condition]]:
+    return lambda data: (
+        Condition(
+            f"gain from C={interval} over C=1", data.gain(Arm(replay, interval), Arm(replay, 1)), low, NO_DIFFERENCE
+        )
+        for interval in _LAGGED
+    )
+
+
+def _falls_later(data: _Data) -> Iterator[Condition]:
+    for arm in (Arm(True, 1, 300), Arm(True, 200, 300)):
+        yield Condition(f"change from episode 100 to 300, {arm}", data.of(arm, _change_after_100), high=0)
+
+
+def _never_learns(data: _Data) -> Iterator[Condition]:
+    yield Condition("final return after 500 episodes, replay=off, C=50", data.of(Arm(False, 50, 500)), high=LEARNS)
+
+
+def _max_q_ends(replay: bool, low: float, high: float) -> Callable[[_Data], Iterator[Condition]]:
+    return lambda data: (
+        Condition(f"final max-Q, {arm}", data.of(arm, lambda trial: scores.final(trial, "max_q")), low, high)
+        for arm in (Arm(replay, interval) for interval in INTERVALS)
+    )
+
+
+def _all_diverge_early(data: _Data) -> Iterator[Condition]:
+    arms = [Arm(replay, interval) for replay in (True, False) for interval in INTERVALS]
+    yield from (Condition(f"early peak, {arm}", data.of(arm, _early_peak), low=BOUND) for arm in arms)
+    yield from (Condition(f"episode of the peak, {arm}", data.of(arm, _peak_episode), 10, 30) for arm in arms)
+
+
+def _lag_lowers_peak(data: _Data) -> Iterator[Condition]:
+    order = np.arange(len(INTERVALS)) - (len(INTERVALS) - 1) / 2
+    for replay in (True, False):
+        ranks = rankdata(data.table([Arm(replay, interval) for interval in INTERVALS], _early_peak), axis=0)
+        name = f"rank correlation of C and the early peak, replay={'on' if replay else 'off'}"
+        yield Condition(name, order @ ranks / (order @ order), high=0)
+
+
+def _solves_neither(data: _Data) -> Iterator[Condition]:
+    for env in ("Acrobot-v1", "MountainCar-v0"):
+        for arm in (Arm(replay, interval, env=env) for replay in (True, False) for interval in INTERVALS):
+            yield Condition(f"final return on {env}, {arm}", data.of(arm), high=FACTS[env].solved)
+
+
+# The claim, its rule in words, and its conditions.
+_CLAIMS: list[tuple[str, str, Callable[[_Data], Iterator[Condition]]]] = [
+    (
+        "With neither trick DQN does not learn in 100 episodes; with both it does.",
+        "Final return under 100 with neither, and over 100 with both, averaged over C=50 to 500.",
+        _needs_both,
+    ),
+    ("Replay has a large effect on the return.", "At C=1, replay adds more than 50.", _replay_matters),
+    (
+        "Without replay, a target network does not improve the return.",
+        "No C adds 50 or more over C=1.",
+        _target_gains(False, -math.inf),
+    ),
+    (
+        "With replay, C makes no significant difference to the return.",
+        "Every C is within 50 of C=1.",
+        _target_gains(True, -NO_DIFFERENCE),
+    ),
+    (
+        "With replay, the return falls somewhat when training goes on past 100 episodes.",
+        "The last five validations are lower at episode 300 than at 100.",
+        _falls_later,
+    ),
+    (
+        "Without replay there is no convergence in 500 episodes either.",
+        "Final return under 100 at C=50.",
+        _never_learns,
+    ),
+    (
+        "With replay, max-Q settles at 5.",
+        "The last five max-Q are within 10% of 5, for every C.",
+        _max_q_ends(True, 4.5, 5.5),
+    ),
+    (
+        "Without replay, max-Q ends between 5 and 8.",
+        "The last five max-Q are between 5 and 8, for every C.",
+        _max_q_ends(False, 5, 8),
+    ),
+    (
+        "Every variant shows soft divergence in the first 50 episodes, peaking near episode 20.",
+        "Every variant's peak in those episodes is over 5, and comes between episodes 10 and 30.",
+        _all_diverge_early,
+    ),
+    (
+        "A larger C makes that early peak smaller.",
+        "Within a seed, the peak's rank falls as C rises, with and without replay.",
+        _lag_lowers_peak,
+    ),
+    (
+        "These settings solve neither Acrobot-v1 nor MountainCar-v0.",
+        "Every variant's final return is under Gymnasium's reward threshold.",
+        _solves_neither,
+    ),
+]
+
+
+@dataclass
+class Evidence:
+    condition: Condition
+    estimate: Estimate
+    verdict: str
+
+
+@dataclass
+class Claim:
+    number: int
+    text: str
+    rule: str
+    verdict: str
+    evidence: list[Evidence]
+
+
+def judge(conditions: list[Condition]) -> tuple[str, list[Evidence]]:
+    """Any one condition can refute a claim, so the intervals are widened by Bonferroni's rule."""
+    evidence = []
+    for condition in conditions:
+        found = location(condition.values, 1 - (1 - LEVEL) / len(conditions))
+        inside = (
+            condition.low <= found.low and found.high <= condition.high and found.value not in _finite_ends(condition)
+        )
+        outside = found.high < condition.low or found.low > condition.high
+        evidence.append(Evidence(condition, found, HOLDS if inside else FAILS if outside else INCONCLUSIVE))
+    verdicts = {each.verdict for each in evidence}
+    return FAILS if FAILS in verdicts else INCONCLUSIVE if INCONCLUSIVE in verdicts else HOLDS, evidence
+
+
+def _finite_ends(condition: Condition) -> list[float]:
+    """Runs that all sit exactly on a limit are not past it."""
+    return [end for end in (condition.low, condition.high) if math.isfinite(end)]
+
+
+def judge_claims(arms: Mapping[Arm, VariantRuns]) -> list[Claim]:
+    """The claims for which every arm is present."""
+    claims = []
+    for number, (text, rule, conditions) in enumerate(_CLAIMS, 1):
+        try:
+            claims.append(Claim(number, text, rule, *judge(list(conditions(_Data(arms))))))
+        except _MissingArm:
+            continue
+    return claims

@@ -1,0 +1,1 @@
+"""Reports: what `analysis` finds, as sentences, figures and tables."""

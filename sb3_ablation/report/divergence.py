@@ -1,0 +1,137 @@
+"""A task's Q-values: how far they leave their feasible range, and why."""
+
+from collections.abc import Mapping
+
+from sb3_ablation.analysis.early_peak import explain_early_peak
+from sb3_ablation.analysis.numbers import Estimate, Share, show_number
+from sb3_ablation.analysis.summaries import Summary
+from sb3_ablation.analysis.tasks import Task
+from sb3_ablation.report.curve_figures import Chart, curve_pictures
+from sb3_ablation.report.document import Cell, Heading, Paragraph, Section, Table, listed, slug
+from sb3_ablation.report.returns import BANDS, panels, who
+
+_UNKNOWN = (
+    "Q's feasible range is unknown, because the rewards have no known bounds or gamma is 1, so only Q minus the "
+    "realised return is shown. A grid can give analysis.reward_range."
+)
+
+
+def _findings(task: Task, summaries: list[Summary]) -> list[str]:
+    findings = []
+    known = [
+        (each.variant.label, each.divergence)
+        for each in summaries
+        if each.divergence and each.divergence.past_bound.total
+    ]
+    if known:
+        label, worst = max(known, key=lambda pair: pair[1].size.value)
+        past = sum(2 * each.past_margin.hits > each.past_margin.total for _, each in known)
+        low, high, margin = worst.feasible
+        size = "becomes non-finite" if show_number(worst.size.value) == "non-finite" else f"leaves it by {worst.size}"
+        findings.append(
+            f"On {task.title}, Q goes past its feasible range and margin in most runs of {past} of {len(known)} variants."
+            + (
+                f" The worst is {label}, whose range is {low:g} to {high:g} with a margin of {margin:g}: Q {size}."
+                if past
+                else ""
+            )
+        )
+    if exploded := [
+        f"{each.variant.label} ({each.non_finite.hits} of {each.n} runs)" for each in summaries if each.non_finite.hits
+    ]:
+        findings.append(f"On {task.title}, Q became infinite or NaN in {listed(exploded)}.")
+    return findings
+
+
+def _early_peak_finding(task: Task) -> list[str]:
+    if (peak := explain_early_peak(task)) is None:
+        return []
+    no_max, norm = peak.remedies["no max"], peak.remedies["LayerNorm"]
+    answers = {
+        (True, True): "So both play a part",
+        (True, False): "So the max plays a part, and the evidence on the representation is inconclusive",
+        (False, True): "So the representation plays a part, and the evidence on the max is inconclusive",
+        (False, False): "So the evidence on both is inconclusive",
+    }
+    return [
+        f"Maximisation bias or representation? With no target network, Q overshoots by a mean of {peak.overshoot}. "
+        f"A target with no max leaves {no_max.overshoot}, or {no_max.remaining_share:.0%} of it. LayerNorm, which keeps "
+        f"the max, leaves {norm.overshoot}, or {norm.remaining_share:.0%}. {answers[no_max.lowers, norm.lowers]}"
+        + (", and the max cannot be the whole cause." if no_max.leaves_some else ".")
+        + " The target with no max values the random policy, so its return is not comparable."
+    ]
+
+
+def _row(summary: Summary) -> dict[str, Cell]:
+    found, unknown, none = summary.divergence, Estimate(float("nan")), Share(0, 0)
+    return {
+        **who(summary),
+        "Feasible range (margin)": "{:g} to {:g} ({:g})".format(*found.feasible) if found else "unknown",
+        "Overshoot": found.size if found else unknown,
+        "Past the bound": found.past_bound if found else none,
+        "Past the margin": found.past_margin if found else none,
+        "Non-finite": summary.non_finite,
+    }
+
+
+def _timing_row(summary: Summary, with_overshoot: bool) -> dict[str, Cell]:
+    found, unknown = summary.divergence, Estimate(float("nan"))
+    timing: dict[str, Cell] = {
+        "Onset, median step": found.onset_step if found else unknown,
+        "Duration, share of validations": found.duration if found else unknown,
+    }
+    return {
+        **who(summary),
+        **(timing if with_overshoot else {"Non-finite": summary.non_finite}),
+        "Final Q minus realised return": summary.q_error,
+    }
+
+
+def divergence_section(task: Task, summaries: list[Summary], colours: Mapping[str, str]) -> Section:
+    if not any(each.non_finite.total for each in summaries):
+        return Section()
+    name, any_known = slug(task.title), any(each.divergence for each in summaries)
+    section = Section([*_early_peak_finding(task), *_findings(task, summaries)], [Heading("Soft divergence", 3)])
+    bounds = {each.variant.label: each.divergence.feasible[:2] for each in summaries if each.divergence}
+    error_caption = f"The Q of an episode's first step, less the discounted return that followed. {BANDS}"
+    charts = [
+        Chart(
+            f"{name}-q-error",
+            error_caption,
+            "Q minus realised return",
+            panels(task, "q_error", ("step",)),
+            can_explode=True,
+        )
+    ]
+    if any_known:
+        caption = f"The largest Q-value in a validation. {BANDS}"
+        charts.insert(0, Chart(f"{name}-max-q", caption, "Max-Q", panels(task, "max_q"), bounds, can_explode=True))
+    else:
+        section.blocks.append(Paragraph(_UNKNOWN))
+    for index, state in enumerate(
+        dict.fromkeys(state for each in task.variants for state in each.settings["validation"].get("states", {}))
+    ):
+        caption = f"The largest Q-value at the fixed state {state}. {BANDS}"
+        charts.append(
+            Chart(
+                f"{name}-state-{index + 1}",
+                caption,
+                f"Q at {state}",
+                panels(task, f"q_{state}", ("step",)),
+                bounds,
+                can_explode=True,
+            )
+        )
+    section.blocks += [picture for chart in charts for picture in curve_pictures(chart, colours)]
+    if any_known:
+        caption = "How far Q left its feasible range once updates had begun (IQM), and the runs at each degree, with 95% intervals."
+        if any(each.entry.imported for each in task.variants):
+            caption += " For imported runs, Q is measured on their saved agents only."
+        section.blocks.append(Table(f"{name}-divergence", caption, [_row(each) for each in summaries]))
+    caption = (
+        "When Q first went past the margin, among the runs where it did; for how long; and its final error. "
+        * any_known
+    )
+    rows = [_timing_row(each, any_known) for each in summaries]
+    section.blocks.append(Table(f"{name}-q-error", f"{caption}A positive error is an overestimate.", rows))
+    return section

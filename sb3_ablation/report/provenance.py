@@ -1,0 +1,111 @@
+"""What was run and what was not, by which method and versions, and how to repeat it."""
+
+import json
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from sb3_ablation.analysis.bootstrap import RESAMPLES
+from sb3_ablation.analysis.curves import ALIGNMENT_RULE
+from sb3_ablation.analysis.numbers import MIN_RUNS
+from sb3_ablation.grids.expansion import show
+from sb3_ablation.report.document import Bullets, Cell, Code, Heading, Paragraph, Section, Table, listed
+from sb3_ablation.results.loading import Results
+
+_METHOD = [
+    "The final return is the mean of a run's last five validations, and peak Q is the largest Q-value in any of them. "
+    "The area under the curve is the mean validation return over the budget. The best snapshot is chosen by validation "
+    "and then scored on fresh episodes.",
+    f"The IQM is the mean of the middle half of the runs. Its intervals, in brackets, are 95% percentile intervals from "
+    f"{RESAMPLES:,} resamples of rliable's stratified bootstrap. At 5 to 10 runs they cover about 90% of the time or a "
+    f"little more, and under {MIN_RUNS} runs none is given. Shares have Clopper-Pearson intervals.",
+    "Effects are differences of means, paired by seed, with 95% t intervals and Holm's correction within each table. "
+    "No effect is claimed only if the interval lies inside the stated margin.",
+    "A non-finite Q ranks above every number. Q's feasible range is the reward range, widened to include 0, over 1 - gamma.",
+    ALIGNMENT_RULE,
+]
+_MOST_TRACEBACKS = 5
+
+
+def gaps_section(results: Results) -> Section:
+    section, variants = Section(), results.variants
+    missing, failed = (sum(len(getattr(each, state)) for each in variants) for state in ("missing", "failed"))
+    if missing or failed:
+        section.findings.append(
+            f"These results are incomplete: {failed:,} trials failed and {missing:,} are missing. They are named below."
+        )
+    fewest = min((len(each.trials) for each in variants if each.trials), default=MIN_RUNS)
+    if fewest < MIN_RUNS:
+        section.findings.append(
+            f"A variant with under {MIN_RUNS} runs is shown without intervals or tests. The fewest here is {fewest}."
+        )
+    if lines := [
+        *results.left_out(),
+        *(f"Import: {note}" for manifest in results.manifests for note in manifest.notes),
+    ]:
+        section.blocks += [Heading("What is not in this report"), Bullets(lines)]
+    tracebacks: dict[str, list[str]] = {}
+    for variant in variants:
+        for seed, traceback in variant.failed.items():
+            tracebacks.setdefault(traceback, []).append(f"{variant.label}, seed {seed}")
+    for traceback, trials in list(tracebacks.items())[:_MOST_TRACEBACKS]:
+        section.blocks += [Paragraph(f"The failure of {listed(trials)}:"), Code(traceback.strip()[-4000:])]
+    if len(tracebacks) > _MOST_TRACEBACKS:
+        section.blocks.append(Paragraph("The other tracebacks are in the results folder, under failures."))
+    return section
+
+
+def _flat(settings: dict[str, Any]) -> dict[str, str]:
+    inner = {f"validation.{key}": value for key, value in settings["validation"].items()} | settings["agent"]
+    outer = {key: value for key, value in settings.items() if key not in ("agent", "validation")}
+    return {key: show(value) for key, value in (outer | inner).items()}
+
+
+def method_section(results: Results) -> Section:
+    variants = [each for each in results.variants if each.trials]
+    flats = [_flat(each.settings) for each in variants]
+    shared = {
+        key: value
+        for key, value in (flats[0] if flats else {}).items()
+        if all(each.get(key) == value for each in flats)
+    }
+    rows: list[dict[str, Cell]] = [
+        {
+            "Variant": variant.label + (f": {'; '.join(variant.entry.names)}" if len(variant.entry.names) > 1 else ""),
+            "Its own settings": ", ".join(f"{key}={value}" for key, value in flat.items() if key not in shared)
+            or "none",
+            "Trained by": "; ".join(sorted({trial.path for trial in variant.trials})),
+        }
+        for variant, flat in zip(variants, flats, strict=True)
+    ]
+    versions = Counter(json.dumps(trial.versions) for each in variants for trial in each.trials)
+    lines = [
+        f"{count:,} trials: "
+        + (", ".join(f"{name} {number}" for name, number in json.loads(each).items()) or "not recorded")
+        for each, count in sorted(versions.items())
+    ]
+    commands = [
+        manifest.command
+        + (
+            ""
+            if folder == Path("results", manifest.name) and "import-zoo" not in manifest.command
+            else f" --out {shlex.quote(folder.as_posix())}"
+        )
+        for manifest, folder in zip(results.manifests, results.folders, strict=True)
+    ]
+    commands.append(shlex.join(["sb3-ablation", "report", *(folder.as_posix() for folder in results.folders)]))
+    section = Section(blocks=[Heading("Method"), Bullets(_METHOD)])
+    if variants:
+        section.blocks += [
+            Paragraph("Shared settings: " + ", ".join(f"{key}={value}" for key, value in shared.items()) + "."),
+            Table("variants", "What differs between the variants.", rows),
+            Heading("Versions"),
+            Bullets(lines),
+        ]
+    section.blocks += [Heading("To reproduce"), Code("\n".join(commands))]
+    if len(versions) > 1:
+        section.findings.append(
+            f"The trials come from {len(versions)} different sets of library versions, which are listed below."
+        )
+    return section

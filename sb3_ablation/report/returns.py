@@ -1,0 +1,132 @@
+"""A task's returns."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from sb3_ablation.analysis.curves import curve
+from sb3_ablation.analysis.numbers import Estimate, show_number
+from sb3_ablation.analysis.summaries import Summary
+from sb3_ablation.analysis.tasks import Task, return_kind
+from sb3_ablation.report.curve_figures import MOST_MULTIPLES, Chart, Panel, curve_pictures
+from sb3_ablation.report.document import Cell, Heading, Section, Table, slug
+from sb3_ablation.report.interval_figures import Column, interval_pictures
+
+BANDS = "Lines are IQMs with pointwise 95% intervals; under five runs, thin lines are the runs."
+
+
+def panels(task: Task, name: str, axes: tuple[str, ...] = ("episode", "step")) -> list[Panel]:
+    centre = "iqm" if len(task.variants) <= MOST_MULTIPLES else "bare"
+    return [
+        Panel(f"Training {axis}s", {each.label: curve(each, name, axis, centre) for each in task.variants})
+        for axis in axes
+    ]
+
+
+def who(summary: Summary) -> dict[str, Cell]:
+    """The columns that start each row. Where some runs have no validation, both counts are given."""
+    validated = int((~np.isnan(summary.final_returns)).sum())
+    return {
+        "Variant": summary.variant.label,
+        "n": summary.n if validated == summary.n else f"{summary.n} ({validated} validated)",
+    }
+
+
+def _finding(task: Task, summaries: list[Summary]) -> list[str]:
+    ranked = sorted(
+        (each for each in summaries if not math.isnan(each.final.iqm.value)), key=lambda each: -each.final.iqm.value
+    )
+    if not ranked:
+        return []
+    best, worst = (f"{each.final.iqm} for {each.variant.label} (n = {each.n})" for each in (ranked[0], ranked[-1]))
+    if len(ranked) == 1:
+        sentence = f"On {task.title}, the final return is {best}."
+    elif ranked[0].final.iqm.value == ranked[-1].final.iqm.value:
+        sentence = f"On {task.title}, every variant has a final return of {show_number(ranked[0].final.iqm.value)}."
+    else:
+        sentence = f"On {task.title}, the final return runs from {best} down to {worst}."
+    if task.threshold is not None:
+        below, total = np.sum([each.below_threshold[:2] for each in ranked], axis=0)
+        sentence += f" Of {total:,} runs, {below:,} end below {task.threshold:g}."
+    return [sentence]
+
+
+def _steps(estimate: Estimate) -> Cell:
+    return "not reached" if math.isinf(estimate.value) else estimate._replace(runs=())
+
+
+def _spread(totals: list[int]) -> str:
+    if not totals:
+        return "n/a"
+    return (
+        f"{totals[0]:,}"
+        if min(totals) == max(totals)
+        else f"{np.median(totals):,.0f} ({min(totals):,} to {max(totals):,})"
+    )
+
+
+def returns_section(task: Task, summaries: list[Summary], colours: Mapping[str, str]) -> Section:
+    name, kind, labels = slug(task.title), return_kind(task.epsilon), [each.variant.label for each in summaries]
+    has_threshold = task.threshold is not None
+    bounds = sorted({each.divergence.feasible.high for each in summaries if each.divergence})
+    columns = [
+        Column("Final return", [each.final.iqm for each in summaries], [each.final_returns for each in summaries]),
+        Column(
+            "Peak Q", [each.peak_q for each in summaries], [each.peaks for each in summaries], bounds, can_explode=True
+        ),
+    ]
+    caption = "Bars are 95% intervals of the IQM, dots are runs, a cross is a non-finite run, and a dashed line is Q's upper bound."
+    scores = [
+        {
+            **who(each),
+            "Final return": each.final.iqm,
+            **({f"Runs below {task.threshold:g}": each.below_threshold} if has_threshold else {}),
+            "Peak Q": each.peak_q,
+            "Area under the curve": each.area,
+            "Best snapshot, fresh episodes": each.best_snapshot,
+        }
+        for each in summaries
+    ]
+    aggregates = [
+        {
+            **who(each),
+            "Mean": each.final.mean,
+            "Median": each.final.median,
+            "Optimality gap": each.final.gap,
+            "Final agent, greedy": each.greedy,
+        }
+        for each in summaries
+    ]
+    costs = [
+        {
+            **who(each),
+            **{unit.capitalize(): _spread(totals) for unit, totals in each.totals.items()},
+            **({f"Runs that reach {task.threshold:g}": each.reached_threshold} if has_threshold else {}),
+            **({"Median steps to reach it": _steps(each.median_steps_to_threshold)} if has_threshold else {}),
+        }
+        for each in summaries
+    ]
+    validation = Chart(
+        f"{name}-return", f"Validation return ({kind}). {BANDS}", "Validation return", panels(task, "return")
+    )
+    training_caption = f"Training return, with exploration, over the last ten episodes. {BANDS}"
+    training = Chart(f"{name}-training", training_caption, "Training return", panels(task, "training", ("step",)))
+    low, high = task.score_range
+    blocks = [
+        Heading(task.title),
+        *curve_pictures(validation, colours),
+        *interval_pictures(f"{name}-scores", caption, labels, columns, colours),
+        Table(f"{name}-scores", f"IQMs over runs, with 95% intervals. Returns are from validation ({kind}).", scores),
+        Table(
+            f"{name}-aggregates",
+            f"Other aggregates of the final return, and the IQM of the final agent's greedy return. The gap is on a "
+            f"scale from {low:g} to {high:g}: {task.score_rule}.",
+            aggregates,
+        ),
+        Table(f"{name}-cost", "What each run used: the median, and the range.", costs),
+    ]
+    # Training returns are the only curve that every kind of source shares.
+    if len({each.source for each in task.variants}) > 1 or task.variants[0].entry.imported:
+        blocks += curve_pictures(training, colours)
+    return Section(_finding(task, summaries), blocks)

@@ -1,0 +1,197 @@
+"""The results beside the 2019 study: its claims, its numbers and its figures."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from sb3_ablation.analysis import scores
+from sb3_ablation.analysis.claims import BOUND, FAILS, HOLDS, INCONCLUSIVE, Claim, Condition, judge_claims
+from sb3_ablation.analysis.curves import curve
+from sb3_ablation.analysis.numbers import show_number
+from sb3_ablation.analysis.study import CITATION, INTERVALS, PUBLISHED, UNMODELLED_DEPARTURES, Arm, arms_in
+from sb3_ablation.analysis.tasks import scores_of
+from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
+from sb3_ablation.report.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table, listed
+from sb3_ablation.results.loading import Results, VariantRuns
+
+_WITH, _WITHOUT = ([Arm(replay, interval) for interval in INTERVALS] for replay in (True, False))
+_FIGURES = [
+    ("return", "with and without replay, and no target network", [Arm(True, 1), Arm(False, 1)]),
+    ("return", "without replay", _WITHOUT),
+    ("return", "with replay", _WITH),
+    ("max_q", "without replay", _WITHOUT),
+    ("max_q", "with replay", _WITH),
+    ("return", "without replay, over 500 episodes", [Arm(False, 50, 500)]),
+    ("return", "with replay, over 300 episodes", [Arm(True, 1, 300), Arm(True, 200, 300)]),
+]
+_ONCE = (
+    "The authors' script fixes its target network only once: its first refresh assigns the online network and not a "
+    "copy, so after C updates there is no target network."
+)
+
+
+def _range(condition: Condition) -> str:
+    if math.isinf(condition.low):
+        return f"under {condition.high:g}"
+    return f"over {condition.low:g}" if math.isinf(condition.high) else f"{condition.low:g} to {condition.high:g}"
+
+
+def _deciding(claim: Claim, most: int) -> str:
+    return listed(
+        [f"{each.condition.name}: {each.estimate}" for each in claim.evidence if each.verdict == claim.verdict], most
+    )
+
+
+def _claims(claims: list[Claim]) -> Section:
+    if not claims:
+        return Section()
+    numbers = {
+        verdict: [str(each.number) for each in claims if each.verdict == verdict]
+        for verdict in (HOLDS, FAILS, INCONCLUSIVE)
+    }
+    tally = " ".join(f"{verdict.capitalize()}: {', '.join(found)}." for verdict, found in numbers.items() if found)
+    findings = [f"These runs test {len(claims)} of the 2019 post's 11 claims. {tally}"]
+    findings += [
+        f'Claim {each.number} does not hold: "{each.text}" Measured {_deciding(each, 1)}.'
+        for each in claims
+        if each.verdict == FAILS
+    ]
+    if numbers[FAILS]:
+        findings.append(
+            "These verdicts are on the protocol that the post describes. The authors' script departs from it, so a "
+            "claim can fail here and still be true of their data."
+        )
+    verdicts: list[dict[str, Cell]] = [
+        {
+            "No.": each.number,
+            "Claim": each.text,
+            "Verdict": each.verdict,
+            "Rule": each.rule,
+            "Deciding numbers": _deciding(each, 2),
+        }
+        for each in claims
+    ]
+    evidence: list[dict[str, Cell]] = [
+        {
+            "No.": claim.number,
+            "Condition": each.condition.name,
+            "n": len(each.condition.values),
+            "Mean": each.estimate,
+            "Required": _range(each.condition),
+            "Outcome": each.verdict,
+        }
+        for claim in claims
+        for each in claim.evidence
+    ]
+    rule = (
+        "A claim holds if every one of its intervals lies inside the required range, and does not hold if one lies "
+        "wholly outside. Intervals are t intervals over seeds, at 95% for each claim as a whole (Bonferroni). If a run "
+        "is non-finite, the median and its order-statistic interval are used."
+    )
+    return Section(
+        findings,
+        [
+            Table("claims", "The post's claims, tested on the protocol that it describes.", verdicts),
+            Table("claim-conditions", rule, evidence),
+        ],
+    )
+
+
+def _mean_and_deviation(pair: tuple[float, float] | None) -> str:
+    return "n/a" if pair is None else "{} ({})".format(*map(show_number, pair))
+
+
+def _published_row(arm: Arm, variant: VariantRuns) -> dict[str, Cell]:
+    published = PUBLISHED[arm._replace(frozen_once=False)]
+    row: dict[str, Cell] = {"Variant": variant.label, "n, ours and theirs": f"{len(variant.trials)}, {published.runs}"}
+    for title, score, theirs in (
+        ("final return", scores.final_return, published.final_return),
+        ("peak Q", scores.peak_q, published.peak_q),
+        ("final max-Q", lambda trial: scores.final(trial, "max_q"), published.final_max_q),
+    ):
+        values = scores_of(variant, score)
+        with np.errstate(invalid="ignore"):
+            row[f"Our {title}"] = _mean_and_deviation(
+                (values.mean(), values.std(ddof=1) if len(values) > 1 else math.nan)
+            )
+        row[f"Published {title}"] = _mean_and_deviation(theirs)
+    return row
+
+
+def _frozen_once_finding(arms: Mapping[Arm, VariantRuns]) -> list[str]:
+    lagged = [arm for arm in _WITH[1:] if arm._replace(frozen_once=True) in arms]
+    if not lagged:
+        return []
+    ours = ", ".join(
+        show_number(scores_of(arms[arm._replace(frozen_once=True)], scores.peak_q).mean()) for arm in lagged
+    )
+    theirs = ", ".join(f"{peak[0]:g}" for arm in lagged if (peak := PUBLISHED[arm].peak_q))
+    return [
+        f"With replay and the target frozen only once, as in the authors' script, the mean peak Q at C = "
+        f"{', '.join(str(arm.interval) for arm in lagged)} is {ours}. They published {theirs}."
+    ]
+
+
+def _figures(arms: Mapping[Arm, VariantRuns], colours: Mapping[str, str]) -> list[Block]:
+    pictures: list[Block] = []
+    for frozen_once in (False, True):
+        for number, (name, subject, wanted) in enumerate(_FIGURES, 1):
+            variants = [arms.get(arm._replace(frozen_once=frozen_once)) for arm in wanted]
+            if None in variants:
+                continue
+            titles = {"iqm": "IQM, 95% interval", "mean": "Mean, two standard errors"}
+            panels = [
+                Panel(
+                    "Training episodes",
+                    {each.label: curve(each, name, "episode", centre) for each in variants if each},
+                    title,
+                )
+                for centre, title in titles.items()
+            ]
+            y_label = "Max-Q" if name == "max_q" else "Validation return"
+            caption = f"The post's figure {number}: {y_label} {subject}" + (
+                ", with the target frozen only once." if frozen_once else "."
+            )
+            bounds = {label: [BOUND] for label in panels[0].curves if name == "max_q"}
+            chart = Chart(
+                f"study-figure-{number}" + "-frozen-once" * frozen_once,
+                caption,
+                y_label,
+                panels,
+                bounds,
+                can_explode=name == "max_q",
+            )
+            pictures += curve_pictures(chart, colours)
+    return pictures
+
+
+def study_section(results: Results, colours: Mapping[str, str]) -> Section:
+    arms = arms_in(results)
+    section = _claims(judge_claims(arms))
+    figures = _figures(arms, colours)
+    if not section.blocks and not figures:  # a stray variant with the study's settings is no reproduction
+        return section
+    rows = [
+        _published_row(arm, variant) for arm, variant in arms.items() if arm._replace(frozen_once=False) in PUBLISHED
+    ]
+    if any(arm.frozen_once for arm in arms):
+        difference = f"{_ONCE} Variants with freeze_target_once model that, and get no verdicts. They do not model its other departures:"
+    else:
+        difference = f"Published numbers can differ from ours because the script departs from the post's text. {_ONCE} The grid named released models that. Its other departures:"
+    section.findings += _frozen_once_finding(arms)
+    section.blocks = [
+        Heading("The 2019 study"),
+        Paragraph(f"Source: {CITATION}."),
+        *section.blocks[:1],
+        *figures,
+        *(
+            [Table("published", "Means, with standard deviations over runs, beside the authors'.", rows)]
+            if rows
+            else []
+        ),
+        Paragraph(difference),
+        Bullets(list(UNMODELLED_DEPARTURES)),
+        *section.blocks[1:],
+    ]
+    return section
