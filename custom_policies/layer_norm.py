@@ -9,9 +9,10 @@ class LayerNormPolicy(DQNPolicy):
         network = super().make_q_net()
         # The linear layers are kept, so that one seed starts this policy and MlpPolicy from the same weights.
         layers: list[nn.Module] = []
-        for layer in network.q_net[:-1]:
+        *hidden, head = network.q_net
+        for layer in hidden:
             layers.append(layer)
             if isinstance(layer, nn.Linear):
                 layers.append(nn.LayerNorm(layer.out_features))
-        network.q_net = nn.Sequential(*layers, network.q_net[-1])
+        network.q_net = nn.Sequential(*layers, head)
         return network.to(self.device)

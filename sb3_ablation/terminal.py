@@ -27,7 +27,15 @@ _MOST_LINES = 60
 def progress_bar() -> Iterator[Callable[[int, int], None]]:
     """A bar on a terminal, and a line for each tenth of the work in a log file."""
     console = Console(stderr=True)
-    bar = Progress("Trials", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left", console=console, speed_estimate_period=math.inf)
+    bar = Progress(
+        "Trials",
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        "left",
+        console=console,
+        speed_estimate_period=math.inf,
+    )
     task = bar.add_task("")
 
     def update(done: int, total: int) -> None:
@@ -75,7 +83,7 @@ def show_summary(summary: RunSummary) -> None:
     table = Table(*names, *(Column(name, justify="right") for name in ("n", "Final return", "Peak Q")), box=None)
     for variant in results.variants[:_MOST_LINES]:
         scores = (np.array([score(trial) for trial in variant.trials]) for score in (final_return, peak_q))
-        cells = (show_number(iqm(values)) if len(values) else "" for values in scores)
+        cells = (show_number(float(iqm(values))) if len(values) else "" for values in scores)
         table.add_row(Text(variant.env), Text(variant.label), str(len(variant.trials)), *cells)
     Console(width=None if sys.stdout.isatty() else 200).print(table)
     more = len(results.variants) - _MOST_LINES
@@ -84,7 +92,8 @@ def show_summary(summary: RunSummary) -> None:
         print(f"Failed: {label}, seed {seed}: {traceback.strip().splitlines()[-1]}", file=sys.stderr)
     stored = summary.planned - summary.trained - len(summary.failed)
     print(
-        f"Trials: {summary.trained} trained, {stored} already stored, {len(summary.failed)} failed. Results are in {summary.folder}."
+        f"Trials: {summary.trained} trained, {stored} already stored, {len(summary.failed)} failed. Results are in "
+        f"{summary.folder}."
     )
     if summary.failed:
         print(f"The tracebacks are in {summary.folder / 'failures'}. The same command retries these trials.")

@@ -85,7 +85,7 @@ def _refuse_thousands_commas(sequence: yaml.SequenceNode) -> None:
             )
 
 
-_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", "")))  # type: ignore[attr-defined]
+_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", "")))
 
 
 class _ZooLoader(_Loader):

@@ -78,7 +78,7 @@ def recognise(env: gym.Env) -> ClassicControl:
     if monitor is not None and (monitor.info_keywords or monitor.reset_keywords):
         raise NotCompilable("the Monitor logs extra keys")
     task, step_reward, constants = _KNOWN[type(core)]
-    if changed := [name for name, value in constants.items() if not np.array_equal(getattr(core, name, None), value)]:
+    if changed := [name for name, value in constants.items() if not np.array_equal(getattr(core, name, ""), value)]:
         raise NotCompilable(f"the environment's {changed[0]} is changed")
     if any(map(is_patched, [core, *wrappers])) or _has_foreign_methods(type(core)) or core.render_mode == "human":
         raise NotCompilable("the environment is patched, or renders each step")

@@ -127,5 +127,5 @@ def probability_of_improvement(ours: Tasks, theirs: Tasks) -> Estimate:
         running = np.pad(_counts(_indices(len(y), 2 * task + 1), len(y)).cumsum(axis=1), [(0, 0), (1, 0)])
         wins = _counts(_indices(len(x), 2 * task), len(x)) * (running[:, below] + running[:, not_above])
         resampled.append(wins.sum(axis=1) / (2 * len(x) * len(y)))
-    interval = _percentiles(np.mean(resampled, axis=0)) if fewest >= MIN_RUNS else ()
-    return Estimate(float(np.mean(points)), *map(float, interval))
+    low, high = _percentiles(np.mean(resampled, axis=0)) if fewest >= MIN_RUNS else (np.nan, np.nan)
+    return Estimate(float(np.mean(points)), float(low), float(high))

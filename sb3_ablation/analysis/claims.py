@@ -135,53 +135,53 @@ def _solves_neither(data: _Data) -> Iterator[Condition]:
 # The claim, its rule in words, and its conditions.
 _CLAIMS: list[tuple[str, str, Callable[[_Data], Iterator[Condition]]]] = [
     (
-        "With neither trick DQN does not learn in 100 episodes; with both it does.",
+        "In 100 episodes, DQN learns with both tricks and fails with neither.",
         "Final return under 100 with neither, and over 100 with both, averaged over C=50 to 500.",
         _needs_both,
     ),
-    ("Replay has a large effect on the return.", "At C=1, replay adds more than 50.", _replay_matters),
+    ("Replay raises the return by a lot.", "At C=1, replay adds more than 50.", _replay_matters),
     (
-        "Without replay, a target network does not improve the return.",
+        "A target network alone adds nothing to the return.",
         "No C adds 50 or more over C=1.",
         _target_gains(False, -math.inf),
     ),
     (
-        "With replay, C makes no significant difference to the return.",
+        "Given replay, the return is much the same for every C.",
         "Every C is within 50 of C=1.",
         _target_gains(True, -NO_DIFFERENCE),
     ),
     (
-        "With replay, the return falls somewhat when training goes on past 100 episodes.",
+        "Given replay, training beyond 100 episodes lowers the return a little.",
         "The last five validations are lower at episode 300 than at 100.",
         _falls_later,
     ),
     (
-        "Without replay there is no convergence in 500 episodes either.",
+        "Even 500 episodes are not enough to learn without replay.",
         "Final return under 100 at C=50.",
         _never_learns,
     ),
     (
-        "With replay, max-Q settles at 5.",
+        "Given replay, max-Q converges to 5.",
         "The last five max-Q are within 10% of 5, for every C.",
         _max_q_ends(True, 4.5, 5.5),
     ),
     (
-        "Without replay, max-Q ends between 5 and 8.",
+        "With replay off, max-Q finishes in the range 5 to 8.",
         "The last five max-Q are between 5 and 8, for every C.",
         _max_q_ends(False, 5, 8),
     ),
     (
-        "Every variant shows soft divergence in the first 50 episodes, peaking near episode 20.",
+        "In all variants Q exceeds its bound within 50 episodes, and is highest around episode 20.",
         "Every variant's peak in those episodes is over 5, and comes between episodes 10 and 30.",
         _all_diverge_early,
     ),
     (
-        "A larger C makes that early peak smaller.",
+        "The early peak of Q shrinks as C grows.",
         "Within a seed, the peak's rank falls as C rises, with and without replay.",
         _lag_lowers_peak,
     ),
     (
-        "These settings solve neither Acrobot-v1 nor MountainCar-v0.",
+        "Acrobot-v1 and MountainCar-v0 stay unsolved under these settings.",
         "Every variant's final return is under Gymnasium's reward threshold.",
         _solves_neither,
     ),

@@ -25,6 +25,7 @@ class Curve:
     low: np.ndarray  # NaN where there is no interval
     high: np.ndarray
     runs: np.ndarray | None = None  # (points, runs), when they are too few for an interval
+    median_end: float = np.inf  # past it, most runs only repeat their last value
 
 
 def _series(trial: Trial, name: str, axis: str) -> tuple[np.ndarray, np.ndarray]:
@@ -42,8 +43,8 @@ def _latest(positions: np.ndarray, values: np.ndarray, x: np.ndarray) -> np.ndar
     return values[np.searchsorted(positions, x, "right") - 1]
 
 
-def aligned(variant: VariantRuns, name: str, axis: str) -> tuple[np.ndarray, np.ndarray] | None:
-    """Common positions, and each run's value there by ALIGNMENT_RULE; None if no run measured it."""
+def aligned(variant: VariantRuns, name: str, axis: str) -> tuple[np.ndarray, np.ndarray, float] | None:
+    """Common positions, each run's value there by ALIGNMENT_RULE, and the median end; None if no run measured it."""
     series = [pair for trial in variant.trials if all(map(len, pair := _series(trial, name, axis)))]
     if not series:
         return None
@@ -52,14 +53,15 @@ def aligned(variant: VariantRuns, name: str, axis: str) -> tuple[np.ndarray, np.
     x = x[x >= first]
     if len(x) > MOST_POINTS:
         x = np.linspace(first, x[-1], MOST_POINTS)
-    return x, np.stack([_latest(positions, values, x) for positions, values in series], axis=1).astype(float)
+    table = np.stack([_latest(positions, values, x) for positions, values in series], axis=1).astype(float)
+    return x, table, float(np.median([positions[-1] for positions, _ in series]))
 
 
 def curve(variant: VariantRuns, name: str, axis: str, centre: str = "iqm") -> Curve | None:
     """`centre` is "iqm", with a bootstrap band; "mean", with two standard errors; or "bare", the IQM alone."""
     if (found := aligned(variant, name, axis)) is None:
         return None
-    x, values = found
+    x, values, median_end = found
     nothing, few = np.full(len(x), np.nan), values.shape[1] < MIN_RUNS
     with np.errstate(invalid="ignore"):
         if centre == "mean":
@@ -68,7 +70,7 @@ def curve(variant: VariantRuns, name: str, axis: str, centre: str = "iqm") -> Cu
             lines = y, y - reach, y + reach
         else:
             lines = iqm_band(values) if centre == "iqm" else (iqm(values), nothing, nothing)
-    return Curve(x, *lines, values if few else None)
+    return Curve(x, *lines, values if few else None, median_end)
 
 
 def sample_efficiency(members: list[tuple[Task, VariantRuns]]) -> Curve | None:
@@ -77,6 +79,6 @@ def sample_efficiency(members: list[tuple[Task, VariantRuns]]) -> Curve | None:
     for task, variant in members:
         if (found := aligned(variant, "return", "episode" if variant.settings.get("episodes") else "step")) is None:
             return None
-        x, values = found
+        x, values, _ = found
         tasks.append(task.normalised(_latest(x, values, np.maximum(shares * x[-1] + 1e-9, x[0]))))
     return Curve(shares, *band(tasks))

@@ -1,6 +1,7 @@
 """The post's open question: is Q's early peak maximisation bias, or a poor representation?"""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from sb3_ablation.grids.equivalence import canonical
 from sb3_ablation.results.loading import VariantRuns
 from sb3_ablation.settings import TrialSettings
 
-_CONTROLS = {
+_CONTROLS: dict[str, dict[str, Any]] = {
     "no max": {"bootstrap": "mean", "target_update_interval": 1},
     "LayerNorm": {"policy": "LayerNormPolicy", "policy_kwargs": {"net_arch": [128]}},
 }

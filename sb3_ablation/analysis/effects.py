@@ -37,7 +37,7 @@ def by_seed(variant: VariantRuns, score: Callable[[Trial], float]) -> BySeed:
 
 
 def weighted_sums(weights: Weights, scores: Mapping[VariantRuns, BySeed]) -> list[np.ndarray]:
-    """Each seed's weighted sum. Stock SB3 uses a seed differently, so its variants form a second, independent sample."""
+    """Each seed's weighted sum. Stock SB3 uses a seed differently, so its variants are a sample apart."""
     families: dict[bool, list[VariantRuns]] = defaultdict(list)
     for variant in weights:
         families[variant.agent.get("engine") == "sb3"].append(variant)

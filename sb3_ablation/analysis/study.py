@@ -53,11 +53,11 @@ PUBLISHED = {
 
 # Where the authors' script departs from their text, other than by freezing the target only once.
 UNMODELLED_DEPARTURES = (
-    'Its "no replay" trains on the 64 oldest transitions of a 10,000-step memory.',
-    "That memory is not emptied between seeds or between values of C.",
-    "Validation steps go into the memory and advance epsilon.",
-    "Max-Q is read from replay batches, for the action taken, and not from the validation's states.",
-    "The time limit counts as terminal, and an episode's last step has no update.",
+    "With replay off, it still keeps 10,000 transitions, and learns from the oldest 64.",
+    "It carries that memory over from one seed, and one value of C, to the next.",
+    "It stores validation steps, and they count towards the fall of epsilon.",
+    "It takes max-Q from the chosen actions of training batches, where the text says validation states.",
+    "It treats the time limit as a terminal state, and skips the update at the end of each episode.",
 )
 
 

@@ -32,7 +32,7 @@ def find_spec(env: str) -> EnvSpec:
 
 
 def wrapper_calls(settings: TrialSettings) -> list[tuple[str, dict[str, Any]]]:
-    entries = ({entry: {}} if isinstance(entry, str) else entry for entry in settings.wrappers)
+    entries: list[dict[str, Any]] = [{each: {}} if isinstance(each, str) else each for each in settings.wrappers]
     return [call for entry in entries for call in entry.items()]
 
 

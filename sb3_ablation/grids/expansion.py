@@ -82,7 +82,7 @@ def _cells(
     entries = None
     if grid.agent_from is not None:
         entries = published.HYPERPARAMETERS if grid.agent_from == "zoo" else read_mapping(Path(grid.agent_from))
-    arms: Mapping[Any, dict[str, Any]] = grid.variants or {None: {}}
+    arms = grid.variants or {"": {}}
     for env, (name, arm), levels in itertools.product(
         grid.env, arms.items(), list(itertools.product(*grid.sweep.values()))
     ):
@@ -96,7 +96,7 @@ def _cells(
         given, settings = _resolve(values, zoo)
         plain = given.model_dump(mode="json")
         cell = {key: reduce(dict.__getitem__, path_of(key), plain) for key in swept}
-        yield ({} if name is None else {"variant": name}) | cell, settings
+        yield ({"variant": name} if grid.variants else {}) | cell, settings
 
 
 def _full_id(env: str) -> str:

@@ -68,8 +68,8 @@ def _root_of(module: str) -> Path | None:
     """The folder on the import path that holds the module's top-level package."""
     top = module.partition(".")[0]
     spec = PathFinder.find_spec(top) or find_spec(top)
-    places = [] if spec is None else list(spec.submodule_search_locations or [spec.origin])
-    return Path(places[0]).parent if places and places[0] else None
+    place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+    return Path(place).parent if place else None
 
 
 def read_sources(modules: frozenset[str]) -> dict[str, str]:

@@ -66,7 +66,7 @@ def new_figure(
 
 
 def _tick_label(value: float, _: object = None) -> str:
-    return f"{value / 1000:g}k" if 10_000 <= abs(value) < 1e6 else f"{value:.4g}".replace("e+0", "e").replace("e+", "e")
+    return f"{value / 1000:g}k" if 1000 <= abs(value) < 1e6 else f"{value:.4g}".replace("e+0", "e").replace("e+", "e")
 
 
 def set_ticks(axis: Axis, count: int = 5) -> None:

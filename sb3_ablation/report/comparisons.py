@@ -27,7 +27,8 @@ def reference_section(env: str, variants: list[VariantRuns]) -> Section:
     if not rows:
         return Section()
     caption = (
-        f"Each variant against {reference.label} (n = {len(reference.trials)}): IQMs, and the probability that a run of the "
+        f"Each variant against {reference.label} (n = {len(reference.trials)}): IQMs, and the probability that "
+        "a run of the "
         "variant scores higher. A step count is the most that every run of both took; there a run counts with its "
         "latest validation, or its last ten training episodes."
     )
@@ -71,8 +72,10 @@ def zoo_section(env: str, variants: list[VariantRuns]) -> Section:
     score, budget = SCORES[env], HYPERPARAMETERS[env]["n_timesteps"]
     published = f"{score.mean:g} (n = 1, greedy, after {budget:,} steps on {score.measured_on})"
     text = (
-        f"The RL Zoo's tuned DQN scores {published}; source: {SOURCE}. Its standard deviation of {score.deviation:g} is over "
-        "that one agent's evaluation episodes, not over runs. Only greedy returns of final agents are set beside it, and "
+        f"The RL Zoo's tuned DQN scores {published}; source: {SOURCE}. Its standard deviation of "
+        f"{score.deviation:g} is over "
+        "that one agent's evaluation episodes, not over runs. Only greedy returns of final agents are set "
+        "beside it, and "
         "budgets may differ. An altered environment is not compared."
     )
     rows: list[dict[str, Cell]] = [
@@ -98,7 +101,8 @@ def zoo_section(env: str, variants: list[VariantRuns]) -> Section:
     if matched.total and reference.settings.get("steps") == budget:
         section.findings.append(
             f"The RL Zoo publishes {published}. At that budget {reference.label} has a greedy IQM of "
-            f"{estimate([scores_of(reference, greedy_return)])}, and {matched.hits} of its {matched.total} runs match or beat it."
+            f"{estimate([scores_of(reference, greedy_return)])}, and matches or beats that score in {matched.hits} of "
+            f"{matched.total} runs."
         )
     return section
 
@@ -177,6 +181,6 @@ def _add_aggregates(
     ]
     best, worst = (pick(found, key=lambda label: found[label].iqm.value) for pick in (max, min))
     section.findings.append(
-        f"Over all {len(scores[first])} environments, the normalised IQM is {found[best].iqm} for {best}"
+        f"Over {len(scores[first])} environments, the normalised IQM is {found[best].iqm} for {best}"
         + (f", and falls to {show_number(found[worst].iqm.value)} for {worst}." if worst != best else ".")
     )

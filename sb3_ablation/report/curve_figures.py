@@ -62,7 +62,9 @@ def _draw(
             axes.fill_between(
                 curve.x, *np.clip([curve.low, curve.high], *axes.get_ylim()), color=colour, alpha=0.2, linewidth=0
             )
-        axes.plot(curve.x, curve.y, color=colour, linewidth=1.5, marker="o" if len(curve.x) == 1 else None)
+        solid = max(int((curve.x <= curve.median_end).sum()), 1)
+        axes.plot(curve.x[:solid], curve.y[:solid], color=colour, linewidth=1.5, marker="o" if solid == 1 else None)
+        axes.plot(curve.x[solid - 1 :], curve.y[solid - 1 :], ":", color=colour, linewidth=1.5)
         if not shown.all():
             axes.plot(curve.x[~shown][[0, -1]], [scale.high] * 2, ":X", color=colour, markevery=[0])
 
@@ -138,7 +140,10 @@ def curve_pictures(chart: Chart, colours: Mapping[str, str]) -> list[Picture]:
         return []
     exploded = any(not np.isfinite(each.y).all() for panel in chart.panels for each in panel.curves.values() if each)
     if len(labels) > MOST_MULTIPLES:
-        caption = f"{chart.caption} Colour shows the centre alone. Black is non-finite, and a red mark on the scale is a bound."
+        caption = (
+            f"{chart.caption} Colour shows the centre alone. Black is non-finite, and a red mark on the "
+            "scale is a bound."
+        )
         return [
             as_picture(_heat_map(chart, each, labels), f"{chart.name}-{slug(each.x_label)}", caption)
             for each in chart.panels

@@ -1,9 +1,10 @@
 """A task's Q-values: how far they leave their feasible range, and why."""
 
+import math
 from collections.abc import Mapping
 
 from sb3_ablation.analysis.early_peak import explain_early_peak
-from sb3_ablation.analysis.numbers import Estimate, Share, show_number
+from sb3_ablation.analysis.numbers import Estimate, Share
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import Task
 from sb3_ablation.report.curve_figures import Chart, curve_pictures
@@ -27,15 +28,14 @@ def _findings(task: Task, summaries: list[Summary]) -> list[str]:
         label, worst = max(known, key=lambda pair: pair[1].size.value)
         past = sum(2 * each.past_margin.hits > each.past_margin.total for _, each in known)
         low, high, margin = worst.feasible
-        size = "becomes non-finite" if show_number(worst.size.value) == "non-finite" else f"leaves it by {worst.size}"
-        findings.append(
-            f"On {task.title}, Q goes past its feasible range and margin in most runs of {past} of {len(known)} variants."
-            + (
-                f" The worst is {label}, whose range is {low:g} to {high:g} with a margin of {margin:g}: Q {size}."
-                if past
-                else ""
+        if worst.size.value == 0:
+            findings.append(f"On {task.title}, Q stays inside its feasible range in a typical run of every variant.")
+        else:
+            size = "without limit" if math.isinf(worst.size.value) else f"by {worst.size}"
+            findings.append(
+                f"On {task.title}, Q leaves its feasible range of {low:g} to {high:g} furthest for {label}, {size}. "
+                f"Variants in which most runs leave it by more than the margin of {margin:g}: {past} of {len(known)}."
             )
-        )
     if exploded := [
         f"{each.variant.label} ({each.non_finite.hits} of {each.n} runs)" for each in summaries if each.non_finite.hits
     ]:
@@ -55,7 +55,8 @@ def _early_peak_finding(task: Task) -> list[str]:
     }
     return [
         f"Maximisation bias or representation? With no target network, Q overshoots by a mean of {peak.overshoot}. "
-        f"A target with no max leaves {no_max.overshoot}, or {no_max.remaining_share:.0%} of it. LayerNorm, which keeps "
+        f"A target with no max leaves {no_max.overshoot}, or {no_max.remaining_share:.0%} of it. LayerNorm, "
+        "which keeps "
         f"the max, leaves {norm.overshoot}, or {norm.remaining_share:.0%}. {answers[no_max.lowers, norm.lowers]}"
         + (", and the max cannot be the whole cause." if no_max.leaves_some else ".")
         + " The target with no max values the random policy, so its return is not comparable."
@@ -63,7 +64,7 @@ def _early_peak_finding(task: Task) -> list[str]:
 
 
 def _row(summary: Summary) -> dict[str, Cell]:
-    found, unknown, none = summary.divergence, Estimate(float("nan")), Share(0, 0)
+    found, unknown, none = summary.divergence, Estimate(math.nan), Share(0, 0)
     return {
         **who(summary),
         "Feasible range (margin)": "{:g} to {:g} ({:g})".format(*found.feasible) if found else "unknown",
@@ -75,7 +76,7 @@ def _row(summary: Summary) -> dict[str, Cell]:
 
 
 def _timing_row(summary: Summary, with_overshoot: bool) -> dict[str, Cell]:
-    found, unknown = summary.divergence, Estimate(float("nan"))
+    found, unknown = summary.divergence, Estimate(math.nan)
     timing: dict[str, Cell] = {
         "Onset, median step": found.onset_step if found else unknown,
         "Duration, share of validations": found.duration if found else unknown,
@@ -124,7 +125,10 @@ def divergence_section(task: Task, summaries: list[Summary], colours: Mapping[st
         )
     section.blocks += [picture for chart in charts for picture in curve_pictures(chart, colours)]
     if any_known:
-        caption = "How far Q left its feasible range once updates had begun (IQM), and the runs at each degree, with 95% intervals."
+        caption = (
+            "How far Q left its feasible range once updates had begun (IQM), and the runs at each degree, with "
+            "95% intervals."
+        )
         if any(each.entry.imported for each in task.variants):
             caption += " For imported runs, Q is measured on their saved agents only."
         section.blocks.append(Table(f"{name}-divergence", caption, [_row(each) for each in summaries]))

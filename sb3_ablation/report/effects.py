@@ -34,7 +34,11 @@ def _finding(task: Task, score: str, found: list[Effect], margin: float | None) 
         size = "in rank" if each.on_ranks else f"by {show_number(abs(each.estimate.value))}"
         group = "No effect beyond the margin" if "margin" in each.verdict else each.verdict.capitalize()
         groups[group].append(f"{each.name} {size}" if each.verdict in ("higher", "lower") else each.name)
-    parts = [f"{title}{f' of {margin:g}' if 'margin' in title else ''}: {listed(names)}." for title, names in groups.items() if names]
+    parts = [
+        f"{title}{f' of {margin:g}' if 'margin' in title else ''}: {listed(names)}."
+        for title, names in groups.items()
+        if names
+    ]
     if any(each.is_interaction and each.verdict in ("higher", "lower") for each in found):
         parts.append("These are averages, and the switches interact.")
     return [f"Effects on {score} ({task.title}). {' '.join(parts)}"]
@@ -66,7 +70,8 @@ def effects_section(task: Task) -> Section:
                 section.findings += _finding(task, title, found, margin)
     if section.blocks:
         explanation = (
-            "Each level is compared with its switch's first, and averaged over the other switches. A row with an x is an "
+            "Each level is compared with its switch's first, and averaged over the other switches. A row "
+            "with an x is an "
             f"interaction: how much one switch's effect changes with the other. Tests need {MIN_RUNS} seeds."
         )
         section.blocks[:0] = [Heading("Effects of the switches", 3), Paragraph(explanation)]

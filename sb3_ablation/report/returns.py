@@ -10,10 +10,13 @@ from sb3_ablation.analysis.numbers import Estimate, show_number
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import Task, return_kind
 from sb3_ablation.report.curve_figures import MOST_MULTIPLES, Chart, Panel, curve_pictures
-from sb3_ablation.report.document import Cell, Heading, Section, Table, slug
+from sb3_ablation.report.document import Block, Cell, Heading, Section, Table, slug
 from sb3_ablation.report.interval_figures import Column, interval_pictures
 
-BANDS = "Lines are IQMs with pointwise 95% intervals; under five runs, thin lines are the runs."
+BANDS = (
+    "Lines are IQMs with pointwise 95% intervals, dotted once most runs have ended. "
+    "Under five runs, thin lines are the runs."
+)
 
 
 def panels(task: Task, name: str, axes: tuple[str, ...] = ("episode", "step")) -> list[Panel]:
@@ -48,7 +51,7 @@ def _finding(task: Task, summaries: list[Summary]) -> list[str]:
         sentence = f"On {task.title}, the final return runs from {best} down to {worst}."
     if task.threshold is not None:
         below, total = np.sum([each.below_threshold[:2] for each in ranked], axis=0)
-        sentence += f" Of {total:,} runs, {below:,} end below {task.threshold:g}."
+        sentence += f" Runs that end below {task.threshold:g}: {below:,} of {total:,}."
     return [sentence]
 
 
@@ -76,7 +79,10 @@ def returns_section(task: Task, summaries: list[Summary], colours: Mapping[str, 
             "Peak Q", [each.peak_q for each in summaries], [each.peaks for each in summaries], bounds, can_explode=True
         ),
     ]
-    caption = "Bars are 95% intervals of the IQM, dots are runs, a cross is a non-finite run, and a dashed line is Q's upper bound."
+    caption = (
+        "Bars are 95% intervals of the IQM, dots are runs, a cross is a non-finite run, and a dashed line is Q's "
+        "upper bound."
+    )
     scores = [
         {
             **who(each),
@@ -113,7 +119,7 @@ def returns_section(task: Task, summaries: list[Summary], colours: Mapping[str, 
     training_caption = f"Training return, with exploration, over the last ten episodes. {BANDS}"
     training = Chart(f"{name}-training", training_caption, "Training return", panels(task, "training", ("step",)))
     low, high = task.score_range
-    blocks = [
+    blocks: list[Block] = [
         Heading(task.title),
         *curve_pictures(validation, colours),
         *interval_pictures(f"{name}-scores", caption, labels, columns, colours),

@@ -53,7 +53,7 @@ def _claims(claims: list[Claim]) -> Section:
     tally = " ".join(f"{verdict.capitalize()}: {', '.join(found)}." for verdict, found in numbers.items() if found)
     findings = [f"These runs test {len(claims)} of the 2019 post's 11 claims. {tally}"]
     findings += [
-        f'Claim {each.number} does not hold: "{each.text}" Measured {_deciding(each, 1)}.'
+        f"Does not hold, claim {each.number}: {each.text} We measure {_deciding(each, 1)}."
         for each in claims
         if each.verdict == FAILS
     ]
@@ -92,7 +92,7 @@ def _claims(claims: list[Claim]) -> Section:
     return Section(
         findings,
         [
-            Table("claims", "The post's claims, tested on the protocol that it describes.", verdicts),
+            Table("claims", "The post's claims, in our words, tested on the protocol that it describes.", verdicts),
             Table("claim-conditions", rule, evidence),
         ],
     )
@@ -176,9 +176,15 @@ def study_section(results: Results, colours: Mapping[str, str]) -> Section:
         _published_row(arm, variant) for arm, variant in arms.items() if arm._replace(frozen_once=False) in PUBLISHED
     ]
     if any(arm.frozen_once for arm in arms):
-        difference = f"{_ONCE} Variants with freeze_target_once model that, and get no verdicts. They do not model its other departures:"
+        difference = (
+            f"{_ONCE} Variants with freeze_target_once model that, and get no verdicts. They do not model its "
+            "other departures:"
+        )
     else:
-        difference = f"Published numbers can differ from ours because the script departs from the post's text. {_ONCE} The grid named released models that. Its other departures:"
+        difference = (
+            f"Published numbers can differ from ours because the script departs from the post's text. {_ONCE} The "
+            "grid named released models that. Its other departures:"
+        )
     section.findings += _frozen_once_finding(arms)
     section.blocks = [
         Heading("The 2019 study"),

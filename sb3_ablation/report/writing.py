@@ -50,7 +50,8 @@ def compose(results: Results) -> list[Block]:
     about = " ".join(dict.fromkeys(manifest.description for manifest in results.manifests))
     blocks: list[Block] = [
         Paragraph(
-            f"Trials: {trials:,}. {about} Unless stated, a score is the interquartile mean (IQM) over runs, with its 95% interval in brackets."
+            f"Trials: {trials:,}. {about} Unless stated, a score is the interquartile mean (IQM) over runs, with its "
+            "95% interval in brackets."
         ),
         Heading("Findings"),
         Bullets(
@@ -78,7 +79,8 @@ def write_report(results: Results | str | PathLike[str] = "results", out: str | 
             (folder / part).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: cannot hold a report ({error.strerror}). Choose another --out.") from None
-    blocks, files = compose(results), {}
+    blocks = compose(results)
+    files: dict[str, bytes] = {}
     for block in blocks:
         if isinstance(block, Picture):
             files |= {f"figures/{block.name}.png": block.png, f"figures/{block.name}.pdf": block.pdf}

@@ -113,7 +113,7 @@ def read_trial(path: Path, check_snapshots: bool = False) -> Trial:
     try:
         with zipfile.ZipFile(path) as archive:
             facts = _unversioned(archive.read("trial.json"), path)
-            arrays = {
+            arrays: dict[str, Any] = {
                 name: _read_records(archive.read(f"{name}.npy")) for name in ("validations", "training", "evaluations")
             }
             weights = [name for name in archive.namelist() if "/" in name]

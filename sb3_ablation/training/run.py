@@ -37,7 +37,7 @@ class RunSummary:
         return sum(map(len, self.left.values()))
 
 
-def _manifest(grid: Grid) -> Manifest:
+def manifest_of(grid: Grid) -> Manifest:
     entries = [
         VariantEntry(
             each.label,
@@ -125,7 +125,7 @@ def run_grid(
         if dry_run:
             return summary
 
-        store.begin(_manifest(grid))
+        store.begin(manifest_of(grid))
         total = summary.to_do
         on_progress(0, total)
         for job, outcome in workers.map(work.train, missing_jobs()):

@@ -5,6 +5,7 @@ import platform
 from contextlib import closing
 from functools import cache
 from importlib.metadata import version
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import gymnasium as gym
@@ -45,11 +46,11 @@ def _refuse_too_much_memory(settings: TrialSettings, env: gym.Env) -> None:
     observation_bytes = sum(math.prod(part.shape or ()) * np.dtype(part.dtype).itemsize for part in parts)
     hidden = agent.policy_kwargs.get("net_arch") or [128]
     inputs = 512 if agent.policy == "CnnPolicy" else spaces.flatdim(space)
-    widths: list[int] = [inputs, *hidden, spaces.flatdim(env.action_space)]  # type: ignore[list-item,misc]
+    widths: list[int] = [inputs, *hidden, spaces.flatdim(env.action_space)]  # type: ignore[misc]
     budget = settings.steps or settings.episodes or 0
     needs = {
         "buffer_size": agent.buffer_size * (2 * observation_bytes + 52),
-        "net_arch": 40 * sum(fan_in * units for fan_in, units in zip(widths, widths[1:], strict=False)),
+        "net_arch": 40 * sum(fan_in * units for fan_in, units in pairwise(widths)),
         "batch_size": agent.batch_size * (20 * sum(max(width, 16) for width in widths) + 10 * observation_bytes),
         "validation.every": 1000 * budget // (settings.validation.every or budget),
         "max_episode_steps": (settings.max_episode_steps or 0) * (16 + 4 * widths[-1]),

@@ -89,8 +89,11 @@ def _read_monitor(path: Path) -> pd.DataFrame:
     try:
         lines = path.read_text("utf-8-sig").splitlines()
         rows = [line for line in lines if line.strip(" \t,") and not line.lstrip('" ').startswith("#")]
-        frame = pd.read_csv(io.StringIO("\n".join(rows)), skipinitialspace=True, index_col=False, dtype=str)
-        frame = frame.rename(columns=lambda name: name.strip().lower())[["r", "l", "t"]]
+        frame = pd.read_csv(io.StringIO("\n".join(rows)), skipinitialspace=True, header=None, dtype=str)
+        # With the header read as a row, a line with more fields is an error and not silently cut.
+        frame = frame[1:].set_axis(frame.iloc[0].str.strip().str.lower(), axis=1)[["r", "l", "t"]]
+        if frame.shape[1] > 3:
+            raise ValueError("a column is repeated")
         if len(frame) and frame.iloc[-1:]["t"].isna().all():  # a run that was killed in mid-line
             frame = frame.iloc[:-1]
         frame = frame.astype(float)
@@ -107,7 +110,8 @@ def _read_monitor(path: Path) -> pd.DataFrame:
     )
     if wrong.any():
         raise InputError(
-            f"{path.name}, episode {wrong.to_numpy().argmax() + 1}: a value is missing or out of order, or the length is no count"
+            f"{path.name}, episode {wrong.to_numpy().argmax() + 1}: a value is missing or out of order, or the "
+            "length is no count"
         )
     return frame
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
-from numba.core.config import CPU_FEATURES  # type: ignore[attr-defined]
+from numba.core.config import CPU_FEATURES
 
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
 from sb3_ablation.agent.compiled.records import matrix

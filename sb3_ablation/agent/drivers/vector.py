@@ -1,5 +1,7 @@
 """SB3's vector environments and buffers, for whatever the other drivers do not cover."""
 
+from typing import Any
+
 import numpy as np
 
 from sb3_ablation.agent.compiled.schedule import BUDGET_SPENT, REFRESH_TARGET, ROLLOUT_OVER
@@ -25,6 +27,7 @@ def drive(session: Session) -> bool:
         replay_buffer = model.replay_buffer
         assert replay_buffer is not None
         actions = buffer_actions = _choose_actions(session)
+        new_obs: Any
         new_obs, rewards, dones, infos = env.step(actions)
         model.num_timesteps += env.num_envs
         if callback is not None:

@@ -1,0 +1,30 @@
+import argparse
+import platform
+
+from llvmlite.binding import get_host_cpu_name
+from loky import cpu_count
+
+from benchmarks import commands, steps
+
+parser = argparse.ArgumentParser(
+    prog="python -m benchmarks", description="Prints Markdown tables. Use a quiet machine."
+)
+parser.add_argument("--jax", metavar="PYTHON", help="the Python of an environment with jax-requirements.txt")
+parser.add_argument("parts", nargs="*", help="any of peers, switches, untuned and commands; all by default")
+arguments = parser.parse_args()
+parts = {
+    "peers": lambda: steps.against_peers(arguments.jax),
+    "switches": steps.switches,
+    "untuned": steps.untuned,
+    "commands": commands.commands,
+}
+if unknown := set(arguments.parts) - parts.keys():
+    parser.error(f"unknown part: {', '.join(unknown)}")
+
+print(f"{get_host_cpu_name()}, {cpu_count()} cores, {platform.system()}, Python {platform.python_version()}")
+for part in arguments.parts or parts:
+    print(f"\n## {part}\n")
+    for index, row in enumerate(parts[part]()):
+        if index == 0:
+            print("| " + " | ".join(row) + " |\n" + "|---" * len(row) + "|")
+        print("| " + " | ".join(row.values()) + " |", flush=True)

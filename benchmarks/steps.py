@@ -1,0 +1,103 @@
+"""Microseconds per environment step, each contestant in a process of its own on one core."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import psutil
+
+from benchmarks.workloads import AGAINST_PEERS, SWITCHES, UNTUNED, S, Workload
+
+Row = dict[str, str]
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
+# A contestant has learned if its first state's Q is this close to the value that follows from the rewards.
+Q_TOLERANCE = 0.3
+LONGEST_STOCK_RUN = 30_000  # steps; its time per step does not depend on the length
+
+
+def _run(python: str, module: str, arguments: dict[str, Any], **variables: str) -> dict[str, Any]:
+    command = [python, "-m", f"benchmarks.{module}", json.dumps(arguments)]
+    with psutil.Popen(command, stdout=subprocess.PIPE, env=os.environ | _ONE_THREAD | variables) as process:
+        if hasattr(psutil.Process, "cpu_affinity"):  # macOS has none
+            process.cpu_affinity(process.cpu_affinity()[-1:])
+        output = process.communicate()[0]
+    if process.returncode:
+        sys.exit(f"{module} failed.")
+    return json.loads(output)
+
+
+def _time(workload: Workload, repeats: int = 5, **variables: str) -> dict[str, Any]:
+    arguments = {
+        "settings": workload.settings,
+        "callback": workload.callback,
+        "n_envs": workload.n_envs,
+        "repeats": repeats,
+    }
+    return _run(sys.executable, "time_sb3", arguments, **variables)
+
+
+def _time_stock(workload: Workload) -> dict[str, Any]:
+    steps = workload.settings["steps"]
+    return _time(workload.changed(engine="sb3", steps=steps if steps <= LONGEST_STOCK_RUN else 5000), repeats=3)
+
+
+def _learning(workload: Workload, found: dict[str, Any], ours: dict[str, Any]) -> str:
+    """Stops the benchmark if a contestant did other work, or did not learn."""
+    expected = workload.expected_q
+    wrong_q = expected is not None and not abs(found["q"] / expected - 1) < Q_TOLERANCE
+    if wrong_q or not abs(found["updates_per_step"] / ours["updates_per_step"] - 1) < 0.05:
+        sys.exit(f"A contestant did not learn what it should. Expected Q: {expected}. Found: {found}")
+    return f"{found['q']:.1f}" + ("" if expected is None else f" of {expected:.1f}")
+
+
+def against_peers(jax_python: str | None) -> Iterator[Row]:
+    for name, workload in AGAINST_PEERS.items():
+        with tempfile.TemporaryDirectory() as empty_cache:  # once, to show the first compile
+            ours = _time(workload, **{"SB3_ABLATION_CACHE": empty_cache} if name == "S" else {})  # type: ignore[arg-type]
+        contestants = {f"ours ({ours['path']})": ours}
+        if workload.settings["steps"] <= LONGEST_STOCK_RUN:
+            contestants["SB3"] = _time_stock(workload)
+        for seeds in workload.jax_seeds if jax_python else ():
+            arguments = {"settings": workload.settings, "seeds": seeds, "repeats": 3}
+            contestants[f"rejax, seeds: {seeds}"] = _run(str(jax_python), "time_jax", arguments)
+        for who, found in contestants.items():
+            yield {
+                "Work": name,
+                "Contestant": who,
+                "us a step": f"{found['microseconds']:,.2f}",
+                "Times ours": f"{found['microseconds'] / ours['microseconds']:,.2f}",
+                "Start-up, s": f"{found['startup']:.1f}",
+                "Compile or load, s": f"{found['compile']:.1f}",
+                "Q": _learning(workload, found, ours),
+                "Greedy return": f"{found['return']:.0f}",
+            }
+
+
+def switches() -> Iterator[Row]:
+    plain = _time(S)["microseconds"]
+    for name, changes in SWITCHES.items():
+        found = _time(S.changed(**changes))
+        yield {
+            "S with": name,
+            "Path": found["path"],
+            "us a step": f"{found['microseconds']:.2f}",
+            "Times S": f"{found['microseconds'] / plain:.2f}",
+        }
+
+
+def untuned() -> Iterator[Row]:
+    for name, workload in UNTUNED.items():
+        ours = _time(workload, repeats=3)["microseconds"]
+        # Stock SB3 takes another optimiser only through the policy.
+        plain = workload.changed(optimizer="adam", **{"policy_kwargs.optimizer_class": "torch.optim.SGD"})
+        stock = _time_stock(plain if workload.settings["agent"]["optimizer"] == "sgd" else workload)["microseconds"]
+        yield {
+            "S with": name,
+            "Ours, us": f"{ours:,.1f}",
+            "SB3, us": f"{stock:,.0f}",
+            "Times ours": f"{stock / ours:,.1f}",
+        }

@@ -1,0 +1,60 @@
+"""Time AblationDQN or stock SB3 on the workload given as JSON, in a process of its own. Prints JSON."""
+
+import json
+import sys
+import time
+
+started = time.perf_counter()
+
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_ablation import AblationDQN
+from sb3_ablation.agent.compiled.cache import load_kernels
+from sb3_ablation.agent.playing import Player
+from sb3_ablation.envs.making import make_env
+from sb3_ablation.settings import TrialSettings
+from sb3_ablation.training.models import build_model
+
+
+class CountEpisodes(BaseCallback):
+    episodes = 0
+
+    def _on_step(self) -> bool:
+        self.episodes += self.locals["dones"][0]
+        return True
+
+
+def main(settings: dict, callback: bool, n_envs: int, repeats: int) -> dict:
+    torch.set_num_threads(1)
+    torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports half of torch
+    imported = time.perf_counter()
+    load_kernels()
+    compile_seconds, trial = time.perf_counter() - imported, TrialSettings.parse(settings)
+    assert trial.steps is not None
+    if trial.agent.exploration_steps and trial.agent.engine == "sb3":
+        fraction = {"exploration_fraction": trial.agent.exploration_steps / trial.steps}
+        trial = trial.model_copy(update={"agent": trial.agent.model_copy(update=fraction)})
+    rows = []
+    for seed in range(repeats):
+        env = make_vec_env(lambda: make_env(trial), n_envs) if n_envs > 1 else make_env(trial)
+        model = build_model(trial, env, seed)  # type: ignore[arg-type]
+        before = time.perf_counter()
+        model.learn(trial.steps, CountEpisodes() if callback else None)
+        microseconds = 1e6 * (time.perf_counter() - before) / model.num_timesteps
+        measured = Player(model, make_env(trial.model_copy(update={"max_episode_steps": 500}))).measure(3, 0.0, [seed])
+        rows.append((microseconds, measured["start_q"], measured["return"]))
+    ours = isinstance(model, AblationDQN)
+    return {
+        **dict(zip(("microseconds", "q", "return"), np.median(rows, axis=0).tolist(), strict=True)),
+        "updates_per_step": model._n_updates / model.num_timesteps,
+        "startup": imported - started,
+        "compile": compile_seconds if ours else 0,
+        "path": "{}, {}".format(*model.training_path[:2]) if ours else "",  # type: ignore[attr-defined]
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(**json.loads(sys.argv[1]))))

@@ -1,0 +1,95 @@
+"""The work that is timed. A workload is a trial's settings, and what a grid cannot say."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sb3_ablation import load_grid
+from sb3_ablation.grids.schema import as_layer, override
+from sb3_ablation.settings import TrialSettings
+
+
+@dataclass(frozen=True)
+class Workload:
+    settings: dict[str, Any]
+    step_reward: float | None = None  # where it is constant, the Q that a learner must reach is known
+    callback: bool = False
+    n_envs: int = 1
+    jax_seeds: tuple[int, ...] = field(default=())
+
+    def changed(self, **changes: Any) -> "Workload":
+        settings = TrialSettings.parse(override(self.settings, as_layer(changes)))
+        resolved = settings.model_copy(update={"agent": settings.agent.resolved()})
+        return replace(self, settings=resolved.model_dump(mode="json"))
+
+    @property
+    def expected_q(self) -> float | None:
+        """Each refresh of the target lets the values see one step further."""
+        agent = self.settings["agent"]
+        horizon = self.settings["steps"] / agent["target_update_interval"]
+        return self.step_reward and self.step_reward * (1 - agent["gamma"] ** horizon) / (1 - agent["gamma"])
+
+
+def _from_grid(name: str, **changes: Any) -> dict[str, Any]:
+    return load_grid(name, changes).variants[0].settings.model_dump(mode="json")
+
+
+S = Workload(_from_grid("default", target_update_interval=200, steps=10_000), 1).changed(
+    policy="MlpPolicy", **{"policy_kwargs.net_arch": [128]}
+)
+Z = Workload(_from_grid("zoo", env="Acrobot-v1", steps=3000), -1).changed(exploration_steps=1000)
+SB3_DEFAULTS = Workload({"env": "CartPole-v1", "steps": 30_000}, 1).changed()
+_SHORT = replace(S, step_reward=None).changed(steps=1500)
+_ATARI = {
+    "env": "ale_py:ALE/Pong-v5",
+    "env_kwargs": {"frameskip": 1},
+    "wrappers": [
+        "gymnasium.wrappers:AtariPreprocessing",
+        {"gymnasium.wrappers:FrameStackObservation": {"stack_size": 4}},
+    ],
+    "steps": 600,
+    "agent": {"policy": "CnnPolicy", "buffer_size": 1000},
+}
+
+AGAINST_PEERS = {
+    "S": replace(S, jax_seeds=(1, 10)),
+    "S1": replace(S.changed(replay=False), jax_seeds=(1, 10, 100)),
+    "Z": replace(Z, jax_seeds=(1, 10)),
+    "Z until the buffer is full": replace(Z.changed(steps=50_000), step_reward=None, jax_seeds=(1,)),
+    "SB3's defaults": SB3_DEFAULTS,
+    "S with a per-step callback": replace(S, callback=True),
+    "A torch policy (Tanh)": _SHORT.changed(**{"policy_kwargs.activation_fn": "Tanh"}),
+    "CnnPolicy on Pong": Workload(_ATARI).changed(),
+    "Four environments": replace(_SHORT.changed(steps=6000), n_envs=4),
+}
+
+# Each is set beside S.
+SWITCHES = {
+    **{f"bootstrap: {name}": {"bootstrap": name} for name in ("online", "double", "inverse_double", "mean")},
+    **{f"sampling: {name}": {"sampling": name} for name in ("newest", "prioritized")},
+    **{f"optimizer: {name}": {"optimizer": name} for name in ("rmsprop", "sgd")},
+    **{name: {"policy": name} for name in ("LayerNormPolicy", "DuelingPolicy")},
+    "LinearPolicy": {"policy": "LinearPolicy", "policy_kwargs.net_arch": []},
+    "loss: mse": {"loss": "mse"},
+    "clipping": {"max_grad_norm": 10},
+    "Polyak": {"tau": 0.01, "target_update_interval": 1},
+    "n_steps: 3": {"n_steps": 3},
+    "freeze_target_once": {"freeze_target_once": True},
+    "exponential epsilon": {"exploration_decay": "exponential"},
+}
+
+_OTHER = replace(S, step_reward=None).changed(steps=4000)
+UNTUNED = {
+    "Widths 100, 37": _OTHER.changed(**{"policy_kwargs.net_arch": [100, 37]}),
+    "Three layers of 128": _OTHER.changed(**{"policy_kwargs.net_arch": [128] * 3}),
+    "Widths 512, 512": _OTHER.changed(steps=1000, **{"policy_kwargs.net_arch": [512, 512]}),
+    "Batch 7": _OTHER.changed(batch_size=7),
+    "Batch 512": _OTHER.changed(batch_size=512),
+    "18 actions, 128 inputs (Atari RAM)": _OTHER.changed(
+        env="ale_py:ALE/Boxing-v5", env_kwargs={"obs_type": "ram", "frameskip": 1}
+    ),
+    "500 discrete states (Taxi)": _OTHER.changed(env="Taxi-v4"),
+    "A table of 500 states": _OTHER.changed(
+        env="Taxi-v4", policy="TabularPolicy", replay=False, optimizer="sgd", **{"policy_kwargs.net_arch": []}
+    ),
+    "A million-step buffer, filled": _OTHER.changed(steps=1_200_000, buffer_size=1_000_000),
+}

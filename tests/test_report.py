@@ -1,0 +1,164 @@
+import csv
+import io
+import re
+import shutil
+from html import escape
+from pathlib import Path
+
+import numpy as np
+import pytest
+from folders import exported, grid_file, made_up
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from sb3_ablation import load_model, load_results, write_report
+from sb3_ablation.analysis.comparisons import compare
+from sb3_ablation.analysis.summaries import Summary
+from sb3_ablation.analysis.tasks import tasks_of
+from sb3_ablation.report import formats
+from sb3_ablation.report.document import Picture, Table
+from sb3_ablation.report.writing import compose
+
+pytestmark = pytest.mark.usefixtures("here")
+FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
+NAMES = ["<script>", "=1+1", "a|b", "$x_1$", "a,b", "../x", "$\\nope{$", "_größe_ [x](y)"]
+
+
+def rising(settings, seed):
+    return {"returns": np.arange(6) * (20 + seed + 10 * settings.agent.tau), "max_q": 90 + seed}
+
+
+def rows(path):
+    return list(csv.DictReader(io.StringIO(Path(path).read_text("utf-8"))))
+
+
+def test_users_text_stays_text_and_tables_are_reproducible():
+    variants = {name: {"tau": (index + 1) / 10} for index, name in enumerate(NAMES)}
+    results = made_up("results", grid_file(variants=variants, description="<img src=x>"), rising, 5)
+    page = write_report(results, "first").read_text("utf-8")
+    markdown = MarkdownIt("commonmark").enable("table").render(Path("first/report.md").read_text("utf-8"))
+    for rendered in (page, markdown):
+        assert all(f">{escape(name)}</td>" in rendered for name in NAMES)
+        assert "<script" not in rendered and "<img src=x" not in rendered
+    assert not re.search(r'src="(?!data:)|<link|https?://', page)
+    as_cells = ["'=1+1" if name == "=1+1" else name for name in NAMES]
+    assert [row["Variant"] for row in rows("first/tables/cartpole-v1-scores.csv")] == as_cells
+    assert list(dict.fromkeys(row["variant"] for row in csv.DictReader(io.StringIO(exported("results"))))) == as_cells
+    latex = Path("first/tables/cartpole-v1-scores.tex").read_text("utf-8")
+    assert r"\$x\_1\$ & 5" in latex and r"a\textbar{}b" in latex and r"\nope" not in latex
+    assert sorted(path.name for path in Path().iterdir()) == ["first", "results", "tiny.yaml"]
+
+    Path("second/figures").mkdir(parents=True)
+    for name in ("old.png", "mine.png"):
+        Path("second/figures", name).touch()
+    Path("second/.written").write_text("figures/old.png\n")
+    write_report("results", "second")
+    for path in Path("first").rglob("*.*"):
+        assert path.read_bytes() == Path("second", *path.parts[1:]).read_bytes()
+        assert (
+            path.suffix not in (".png", ".csv")
+            or path.with_suffix({".png": ".pdf", ".csv": ".tex"}[path.suffix]).exists()
+        )
+    assert Path("second/figures/mine.png").exists() and not Path("second/figures/old.png").exists()
+
+
+@given(st.text("ab1 _*`~[]()<>|\\&#$!:;-", min_size=1).filter(str.strip))
+def test_any_text_survives_a_markdown_table(text):
+    page = formats.render("report.md", "title", [Table("name", "caption", [{"column": text}])])
+    assert f">{escape(' '.join(text.split()))}</td>" in MarkdownIt("commonmark").enable(
+        ["table", "strikethrough"]
+    ).render(page)
+
+
+def test_slight_large_and_non_finite_overshoot_read_differently():
+    peaks = {0.1: 5.2, 0.2: 20, 0.3: np.nan}
+
+    def run(settings, seed):
+        return None if seed == 5 else {"returns": [9, 9, 9], "max_q": [0, 4, peaks[settings.agent.tau]]}
+
+    results = made_up("results", grid_file(sweep={"tau": list(peaks)}), run, 6, gamma=0.8)
+    text = write_report(results, "report").with_suffix(".md").read_text("utf-8")
+    found = rows("report/tables/cartpole-v1-divergence.csv")
+    counts = [[row[name] for name in ("Overshoot", "Past the bound", "Past the margin", "Non-finite")] for row in found]
+    assert counts == [["0.2", "5", "0", "0"], ["15", "5", "5", "0"], ["inf", "5", "5", "5"]]
+    assert "infinite or NaN in tau=0.3 (5 of 5 runs)" in text and "Missing: tau=0.1 on CartPole-v1, seeds 5" in text
+    assert "500 (n = 1, greedy, after 50,000 steps on CartPole-v1)" in text
+    assert ",9.0,nan," in exported("results")
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"env": "MountainCar-v0"}, (-10, 0, 1)),
+        ({"env": "Taxi-v4"}, (-100, 200, 30)),
+        ({"env": "LunarLander-v3"}, None),
+        ({"env": "LunarLander-v3", "analysis": {"reward_range": [-2, 3], "q_margin": 7}}, (-20, 30, 7)),
+        ({"env_kwargs": {"sutton_barto_reward": True}}, None),
+        ({"gamma": 1}, None),
+    ],
+)
+def test_the_feasible_range(changes, expected):
+    [task] = tasks_of(made_up("results", grid_file(), rising, **{"gamma": 0.9, **changes}))
+    assert task.q_range(task.variants[0]) == expected
+    assert (Summary(task, task.variants[0]).divergence is None) == (expected is None)
+
+
+def test_several_environments_versions_and_an_unknown_range():
+    def run(settings, seed):
+        return {
+            "returns": [{"CartPole-v1": 475, "LunarLander-v3": 0}[settings.env]] * 2,
+            "versions": {"torch": str(seed % 2)},
+        }
+
+    results = made_up("results", grid_file(env=["CartPole-v1", "LunarLander-v3"]), run, 6)
+    text = write_report(results, "report").with_suffix(".md").read_text("utf-8")
+    [row] = rows("report/tables/all-epsilon-0-05-aggregates.csv")
+    assert (row["IQM"], row["Optimality gap"]) == ("0.75", "0.25")
+    assert "feasible range is unknown" in text and "2 different sets of library versions" in text
+    assert not Path("report/figures/lunarlander-v3-max-q.png").exists()
+
+
+def test_folders_are_compared_at_equal_steps_and_never_across_kinds_of_return():
+    made_up("short", grid_file(), lambda *_: {"returns": [0, 50, 50]}, 5)
+    made_up("long", grid_file(steps=900), lambda *_: {"returns": [0, 10, 10, *[300] * 5]}, 5)
+    made_up("greedy", grid_file(), lambda *_: {"returns": [0, 70, 70]}, 5, **{"validation.epsilon": 0})
+    results = load_results("short", "greedy", "long")
+    found = {
+        (row.variant.label, row.kind, row.step): (row.ours.value, row.reference.value, row.improvement.value)
+        for row in compare(results.variants)
+    }
+    assert found["short: DQN", "validation, epsilon 0.05", 200] == (50, 10, 1)
+    assert found["short: DQN", "validation, epsilon 0.05", None][1:] == (300, 0)
+    assert {kind for label, kind, _ in found if label == "greedy: DQN"} == {"final agent, greedy", "training"}
+    assert [len(task.variants) for task in tasks_of(results)] == [2, 1]
+
+
+@pytest.mark.parametrize("count", [12, 50])
+def test_many_variants(count):
+    results = made_up("results", grid_file(sweep={"tau": [(index + 1) / 100 for index in range(count)]}), rising, 1)
+    blocks = compose(results)
+    assert {"cartpole-v1-return-training-episodes", "cartpole-v1-return-training-steps"} <= {
+        each.name for each in blocks if isinstance(each, Picture)
+    }
+    assert len(next(each for each in blocks if isinstance(each, Table)).rows) == count
+
+
+def test_a_folder_in_which_nothing_finished():
+    assert "3 are missing" in write_report(made_up("results", grid_file(), lambda *_: None), "report").read_text(
+        "utf-8"
+    )
+
+
+def test_results_of_format_1_open_whole():
+    """Never regenerate this fixture: it stands for the folders that users already have."""
+    results = load_results(shutil.copytree(FIXTURE / "results", "results"))
+    assert exported("results") == (FIXTURE / "export.csv").read_text("utf-8")
+    trial = results.variants[0].trials[0]
+    assert trial.training["length"].sum() == trial.totals["steps"] and trial.evaluations["snapshot"].tolist() == [
+        "final",
+        "best",
+    ]
+    assert len(results.left_out()) == 2
+    assert load_model(results, "replay=off", 1).q_net.q_net[0].weight.shape == (4, 4)
+    assert "replay=off" in write_report(results, "report").read_text("utf-8")
