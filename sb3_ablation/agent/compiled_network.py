@@ -121,18 +121,21 @@ class CompiledNetwork:
             units, fan_in = layer.linear.weight.shape
             output = scratch_matrix(rows, units)
             arrays = {"input": inputs, "output": output, "delta": scratch_matrix(rows, units)}
+            arrays["delta_transposed"] = scratch_matrix(units, rows)
             if layer is not layers[-1] and layers[index + 1].linear.out_features <= BLOCK:
                 # A product of one block reads each activation just before it writes its derivative. In one
                 # array they take half the cache.
                 arrays["delta"] = output
             if layer is layers[-1]:
-                arrays["delta_transposed"] = scratch_matrix(units, rows)
                 self._q = output[0, : self._n_actions]
                 self._agent.assign(record["batch"], q=output, q_gradient=arrays["delta"])
             else:
                 arrays["input_transposed"] = scratch_matrix(fan_in, rows)
                 if layer is not layers[0]:
                     arrays["weights_transposed"] = scratch_matrix(units, fan_in)
+                    # Deeper layers are sparser. With a large batch, skipping their zeros repays one more transpose.
+                    if rows >= BLOCK and layer.norm is None:
+                        arrays["gradient_transposed"] = scratch_matrix(units, fan_in)
             if layer.norm is not None:
                 arrays |= {"normalised": scratch_matrix(rows, units), "inverse_deviation": np.zeros(rows, np.float32)}
                 arrays["real_units"] = (np.arange(padded(units)) < units).astype(np.float32)[None]

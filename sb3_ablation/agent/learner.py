@@ -31,6 +31,13 @@ _COUNTERS = (
     "_current_progress_remaining",
     "exploration_rate",
 )
+# The outputs that SB3's logger keeps each value from.
+_NO_EXCLUSION = ("",)
+_TRAINING_EXCLUSIONS = {
+    "train/n_updates": ("tensorboard",),
+    "train/loss": _NO_EXCLUSION,
+    "train/learning_rate": _NO_EXCLUSION,
+}
 
 
 class Learner:
@@ -44,7 +51,6 @@ class Learner:
         self._bind()
         for index, name in enumerate(_COUNTERS):
             self.clock[index] = getattr(model, name)
-        self._updates_before = model._n_updates
         self._catch_up()
 
     def _bind(self) -> None:
@@ -52,7 +58,8 @@ class Learner:
         model._check_settings()
         self.agent = Struct(AGENT)
         self.address, record = self.agent.address, self.agent.records[0]
-        self.clock, self._buffer = record["clock"], model.replay_buffer
+        self.clock = record["clock"]
+        self._buffer: Any = model.replay_buffer
         self._bind_rule(record["rule"])
         self.n_actions = int(record["rule"]["n_actions"])
         self.batch = batch = self._bind_batch(record["batch"], int(record["rule"]["batch_size"]), self.n_actions)
@@ -120,7 +127,7 @@ class Learner:
         return batch
 
     def _bind_memory(self, memory: Any) -> None:
-        buffer: Any = self._buffer
+        buffer = self._buffer
         rows = buffer.buffer_size * buffer.n_envs
         # The kernels have one signature. Nothing is lost: the network reads every observation as float32 anyway.
         buffer.actions = np.ascontiguousarray(buffer.actions, np.int64)
@@ -142,7 +149,7 @@ class Learner:
     def remember_target_values(self) -> None:
         """Turn on `target_memo`. From here on only `observe` may change the buffer or the target network."""
         model, record = self.model, self.agent.records[0]
-        assert self._buffer is not None and isinstance(model.train_freq, TrainFreq)
+        assert isinstance(model.train_freq, TrainFreq)
         steps = model.train_freq.frequency
         updates = model.gradient_steps if model.gradient_steps >= 0 else steps
         updates_per_target = max(model.target_update_interval // steps, 1) * updates
@@ -154,7 +161,6 @@ class Learner:
 
     def follow_buffer(self) -> None:
         """Take note of what SB3's own code has stored."""
-        assert self._buffer is not None
         self.clock["position"], self.clock["full"] = self._buffer.pos, self._buffer.full
 
     def follow_python_schedules(self) -> None:
@@ -165,20 +171,21 @@ class Learner:
 
     def publish(self) -> None:
         """Bring the model, its buffer and its logger up to date, for a callback or the user to read."""
-        model, counts = self.model, self.clock.item()
-        # Straight into the dictionary: __setattr__ watches for changed settings, and this runs at every step.
-        vars(model).update(zip(_COUNTERS, counts, strict=False))
-        buffer: Any = self._buffer
+        # This runs at every step if a callback does. So it writes to the dictionaries of the model, whose
+        # __setattr__ watches for changed settings, and of the logger.
+        attributes, counts, buffer = vars(self.model), self.clock.item(), self._buffer
+        updates_before = attributes["_n_updates"]
+        attributes.update(zip(_COUNTERS, counts))  # noqa: B905  # a keyword would make the call slower
         epsilon, learning_rate, loss, buffer.pos, buffer.full = counts[6:11]
-        if (logger := vars(model).get("_logger")) is None:
+        if (logger := attributes.get("_logger")) is None:
             return
-        logger.record("rollout/exploration_rate", epsilon)
-        if model._n_updates != self._updates_before:
-            self._updates_before = model._n_updates
-            model.policy.optimizer.param_groups[0]["lr"] = learning_rate
-            logger.record("train/learning_rate", learning_rate)
-            logger.record("train/n_updates", model._n_updates, exclude="tensorboard")
-            logger.record("train/loss", loss)
+        values = logger.name_to_value
+        values["rollout/exploration_rate"] = epsilon
+        if attributes["_n_updates"] != updates_before:
+            values["train/n_updates"], values["train/loss"] = attributes["_n_updates"], loss
+            values["train/learning_rate"] = attributes["policy"].optimizer.param_groups[0]["lr"] = learning_rate
+            logger.name_to_excluded.update(_TRAINING_EXCLUSIONS)
+        logger.name_to_excluded["rollout/exploration_rate"] = _NO_EXCLUSION
 
 
 def _priority_tree(buffer: Any) -> np.ndarray:

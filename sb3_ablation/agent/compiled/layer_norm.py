@@ -4,7 +4,7 @@ import numpy as np
 
 from sb3_ablation.agent.compiled.jit import Record, kernel
 from sb3_ablation.agent.compiled.records import floats, matrix
-from sb3_ablation.agent.compiled.simd import LANES, load, multiply_add, store, total, where_above, zeros
+from sb3_ablation.agent.compiled.simd import LANES, load, multiply_add, rectify, store, total, zeros
 
 
 @kernel
@@ -30,7 +30,7 @@ def normalise(layer: Record, parameters: Record, rows: int) -> None:
             score = load(values, row, at, LANES) * scale
             store(values, row, at, score)
             shifted = multiply_add(score, load(gain, 0, at, LANES), load(shift, 0, at, LANES))
-            store(output, row, at, where_above(shifted, 0, shifted))
+            store(output, row, at, rectify(shifted))
 
 
 @kernel

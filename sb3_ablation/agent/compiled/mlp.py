@@ -88,12 +88,18 @@ def _split_into_value_and_advantages(gradient: np.ndarray, rows: int, n_actions:
 
 
 @kernel
-def _transposed_product(
-    out: Record, left: Record, scratch: Record, right: Record, rows: int, units: int, nothing: Record
-) -> None:
-    """out[:units] = left[:rows, :units].T @ right[:rows]"""
-    transpose(scratch, left, rows, units)
-    product(out, scratch, right, units, rows, nothing, PLAIN, nothing)
+def _weight_gradient(layer: Record, is_head: bool, rows: int, nothing: Record) -> None:
+    """input.T @ delta, or its transpose for the head. A product skips the zeros of its left side only."""
+    gradient = layer.gradient.weights
+    if is_head or layer.gradient_transposed.rows:
+        out = gradient if is_head else layer.gradient_transposed
+        transpose(layer.delta_transposed, layer.delta, rows, layer.units)
+        product(out, layer.delta_transposed, layer.input, layer.units, rows, nothing, PLAIN, nothing)
+        if not is_head:
+            transpose(gradient, out, layer.units, layer.fan_in)
+    else:
+        transpose(layer.input_transposed, layer.input, rows, layer.fan_in)
+        product(gradient, layer.input_transposed, layer.delta, layer.fan_in, rows, nothing, PLAIN, nothing)
 
 
 @kernel
@@ -105,19 +111,12 @@ def backward(network: Record, rows: int) -> None:
         _split_into_value_and_advantages(matrix(layers[last].delta), rows, layers[last].units - 1)
     for index in range(last, -1, -1):
         layer = layers[index]
-        gradient, weights = layer.gradient, layer.online.weights
+        weights = layer.online.weights
         if layer.has_norm:
             normalise_backward(layer, rows)
         if layer.has_bias:
-            product(gradient.bias, network.ones, layer.delta, 1, rows, nothing, PLAIN, nothing)
-        if index == last:
-            _transposed_product(
-                gradient.weights, layer.delta, layer.delta_transposed, layer.input, rows, layer.units, nothing
-            )
-        else:
-            _transposed_product(
-                gradient.weights, layer.input, layer.input_transposed, layer.delta, rows, layer.fan_in, nothing
-            )
+            product(layer.gradient.bias, network.ones, layer.delta, 1, rows, nothing, PLAIN, nothing)
+        _weight_gradient(layer, index == last, rows, nothing)
         if index > 0:
             if index < last:
                 transpose(layer.weights_transposed, weights, layer.fan_in, layer.units)

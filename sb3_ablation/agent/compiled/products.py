@@ -15,6 +15,7 @@ from sb3_ablation.agent.compiled.simd import (
     lowest_bit,
     multiply_add,
     nonzero_bits,
+    rectify,
     store,
     transpose_tile,
     where_above,
@@ -36,9 +37,13 @@ def padded(units: int) -> int:
 
 @inlined
 def _nonzero_in_block(left: np.ndarray, row: int, first: int, count: int) -> int:
-    bits = nonzero_bits(load(left, row, first, LANES))
-    for offset in range(LANES, count, LANES):
-        bits |= nonzero_bits(load(left, row, first + offset, LANES)) << offset
+    # A row is stored 16 or 32 wide, or in whole blocks.
+    if count <= 16:
+        bits = nonzero_bits(load(left, row, first, 16))
+    elif count <= 32:
+        bits = nonzero_bits(load(left, row, first, 32))
+    else:
+        bits = nonzero_bits(load(left, row, first, BLOCK))
     return bits if count == BLOCK else bits & ((1 << count) - 1)
 
 
@@ -56,23 +61,19 @@ def _strip_product(width: int) -> Any:
         at: int,
     ) -> None:
         sums, factors, lines, biases, gates = matrix(out), matrix(left), matrix(right), matrix(bias), matrix(gate)
+        start = load(biases, 0, at, width) if len(biases) else zeros(width)
         for first in range(0, depth, BLOCK):
             count = min(BLOCK, depth - first)
             finish = ending if first + count == depth else PLAIN
             for row in range(rows):
-                if first > 0:
-                    running = load(sums, row, at, width)
-                elif len(biases):
-                    running = load(biases, 0, at, width)
-                else:
-                    running = zeros(width)
+                running = load(sums, row, at, width) if first > 0 else start
                 remaining = _nonzero_in_block(factors, row, first, count)
                 while remaining:
                     k = first + lowest_bit(remaining)
                     remaining &= remaining - 1
                     running = multiply_add(element(factors, row, k), load(lines, k, at, width), running)
                 if finish == RECTIFY:
-                    running = where_above(running, 0, running)
+                    running = rectify(running)
                 elif finish == GATE:
                     running = where_above(load(gates, row, at, width), 0, running)
                 store(sums, row, at, running)

@@ -118,6 +118,7 @@ LAYER = _record(
     input_transposed=ARRAY,
     weights_transposed=ARRAY,
     delta_transposed=ARRAY,
+    gradient_transposed=ARRAY,
 )
 
 NETWORK = _record(

@@ -123,8 +123,19 @@ def magnitude(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def rectify(_: Any, vector: Any) -> Any:
+    """A ReLU that keeps NaN, as torch's does. In this form it is one instruction."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        zero = ir.Constant(value.type, None)
+        return builder.select(builder.fcmp_ordered("<", value, zero), zero, value)
+
+    return _lanewise(emit, vector)
+
+
+@intrinsic
 def where_above(_: Any, gate: Any, limit: Any, vector: Any) -> Any:
-    """Zero where gate <= limit, the vector elsewhere. A NaN gate lets it through, as torch's ReLU does."""
+    """Zero where gate <= limit, the vector elsewhere. A NaN gate lets it through, as in torch."""
 
     def emit(builder: Any, gate: Any, limit: Any, vector: Any) -> Any:
         return builder.select(builder.fcmp_unordered(">", gate, limit), vector, ir.Constant(vector.type, None))

@@ -66,18 +66,19 @@ def apply_td_rule(agent: Record) -> float:
     target = matrix(batch.next_target_q if networks_needed(agent)[1] else batch.next_online_q)
     actions, returns, discounts = integers(batch.actions), floats(batch.returns), floats(batch.discounts)
     weights, errors = floats(batch.weights), floats(batch.errors)
-    bootstrap, n_actions, share = rule.bootstrap, rule.n_actions, np.float32(1 / batch.size)
+    size, bootstrap, n_actions, share = batch.size, rule.bootstrap, rule.n_actions, np.float32(1 / batch.size)
     # Huber's slope is the error, capped at 1. Half the squared error has the same slope with no cap.
     cap = np.float32(1 if rule.loss == Loss.HUBER else np.inf)
     loss = np.float32(0)
-    for i in range(batch.size):
+    for column in range(0, n_actions, LANES):
+        for i in range(size):
+            store(gradient, i, column, zeros(LANES))
+    for i in range(size):
         goal = returns[i] + discounts[i] * next_value(bootstrap, online, target, i, n_actions)
         error = errors[i] = element(q, i, actions[i]) - goal
         slope = -cap if error < -cap else error
         slope = cap if slope > cap else slope
         loss += weights[i] * slope * (error - slope * np.float32(0.5))
-        for column in range(0, gradient.shape[1], LANES):
-            store(gradient, i, column, zeros(LANES))
         gradient[i, actions[i]] = weights[i] * slope * share
     if rule.sampling == Sampling.PRIORITIZED:
         reprioritise(agent)

@@ -14,6 +14,8 @@ def drive(session: Session) -> bool:
     network, kernels, address = learner.network, learner.kernels, learner.address
     assert isinstance(vector, DummyVecEnv) and isinstance(network, CompiledNetwork)
     env, attributes, dtype = vector.envs[0], vars(model), vector.observation_space.dtype
+    # Copying an array is quicker than making one.
+    action_arrays, done_arrays = list(np.arange(learner.n_actions)[:, None]), list(np.array([[False], [True]]))
     as_numpy = list(np.arange(learner.n_actions))
     steps, episodes, going = model.num_timesteps, model._episode_num, True
     observation = np.asarray(model._last_obs)[0]
@@ -31,7 +33,7 @@ def drive(session: Session) -> bool:
                 info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
                 if done:
                     info["terminal_observation"] = reached
-                new_obs, actions = np.array([observation], dtype), np.array([action])
+                new_obs, actions = np.array(observation, dtype)[None], action_arrays[action].copy()
                 attributes["num_timesteps"] = steps
                 callback.update_locals(
                     {
@@ -41,7 +43,7 @@ def drive(session: Session) -> bool:
                         "buffer_actions": actions,
                         "new_obs": new_obs,
                         "rewards": (rewards := np.array([reward], np.float32)),
-                        "dones": np.array([done]),
+                        "dones": done_arrays[done].copy(),
                         "infos": [info],
                     }
                 )
