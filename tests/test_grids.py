@@ -252,7 +252,7 @@ def test_variants_are_called_identical_exactly_when_they_train_identically():
         "target_update_interval": [1, 3, 5],
         "train_freq": [1, 3],
         "gradient_steps": [1, -1],
-        "tau": [1, 1, 0.5],
+        "tau": [1, 1, 0.05],
         "sampling": ["uniform", "newest"],
         "batch_size": [1, 4],
     }
