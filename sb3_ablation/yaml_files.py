@@ -112,6 +112,8 @@ def parse_yaml(text: str | bytes, where: str, zoo_tags: bool = False) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if isinstance(text, bytes) and "\N{NO-BREAK SPACE}".encode() in text:
+            hint += " The file has no-break spaces, as text from a web page does. Replace them with ordinary ones."
         raise InputError(f"{where}{line}: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise InputError(f"{where}: is not UTF-8 text. Save it as UTF-8.") from None

@@ -66,7 +66,7 @@ def test_the_default_grid_is_the_studys_protocol():
         ("\n", "\r\n"),
         ("env:", "\ufeffenv:"),
         ("env: CartPole-v1", "env: [CartPole]  # größe"),
-        ("agent:", "variants:\nagent:\n  tau: 1\n  train_freq: [4, step]"),
+        ("agent:", "description:\nvariants:\nagent:\n  tau: 1\n  train_freq: [4, step]"),
     ],
 )
 def test_grids_as_people_type_them(old, new):
@@ -122,6 +122,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         ("a: " + "[" * 5000, "nested more than"),
         (BOMB, "aliases expand"),
         ("a: &a [*a]", "refers to itself"),
+        (CLEAN.replace("env: ", "env:\xa0"), "no-break spaces"),
         ("- 1", "key: value"),
         ("", "key: value"),
     ],

@@ -69,7 +69,10 @@ def test_runs_are_grouped_by_their_real_settings_and_the_rest_is_explained():
     ):
         assert expected in notes
     short, longer = load_results("results").variants
-    assert (short.label, [trial.seed for trial in short.trials]) == ("imported DQN, steps=60, n_envs=off", [1, 2, 2])
+    assert (short.label, [trial.seed for trial in short.trials]) == (
+        "imported DQN, steps=60, n_envs=default",
+        [1, 2, 2],
+    )
     assert longer.trials[0].training.tolist() == [(20, 10, 10), (50, 25, 25), (80, 30, 30)]
     assert exported("results").splitlines()[1].endswith(",1,2,30,,1.5,,1.5,0.0")
     assert "ppo is left out" in write_report("results", "report").read_text("utf-8")
@@ -129,6 +132,7 @@ def test_a_folder_with_no_run_is_refused():
         lambda text: "\ufeff" + text,
         lambda text: text.replace("\r\n", "\n") + "\n,,\n",
         lambda text: text.replace(",", ", "),
+        lambda text: text.replace(",", ";"),
         lambda text: text + "44.0,4",
     ],
 )
@@ -138,9 +142,10 @@ def test_monitor_files_as_they_are_really_saved(change):
     assert read_run(path.parent).training.tolist() == [(10, 10, 10), (30, 20, 20), (60, 30, 30)]
 
 
-def test_decimal_commas_are_refused_and_not_misread():
+@pytest.mark.parametrize(("old", "new"), [(b".", b","), (b"20.0", b"#DIV/0!")])
+def test_spreadsheet_damage_is_refused_and_not_misread(old, new):
     path = zoo_run("run") / "0.monitor.csv"
-    path.write_bytes(path.read_bytes().replace(b".", b","))
+    path.write_bytes(path.read_bytes().replace(old, new))
     with pytest.raises(InputError, match="comma-separated numbers"):
         read_run(path.parent)
 

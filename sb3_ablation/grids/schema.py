@@ -40,7 +40,7 @@ def _empty_as_mapping(value: Any) -> Any:
 class GridSettings(Model):
     """The keys of a grid that are not one trial's settings."""
 
-    description: str = ""
+    description: Annotated[str, BeforeValidator(lambda text: "" if text is None else str(text))] = ""
     env: Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
     seeds: Count | Annotated[list[Seed], Field(min_length=1)] = 10
     agent_from: str | None = None

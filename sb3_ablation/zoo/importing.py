@@ -52,7 +52,10 @@ def _labels(groups: dict[str, dict[str, ZooRun]]) -> dict[str, str]:
             {name for other in rivals for name in other if any(each.get(name) != other[name] for each in rivals)}
         )
         labels[key] = ", ".join(
-            ["imported DQN", *(f"{short_name(name.removeprefix('zoo.'))}={show(own.get(name))}" for name in names)]
+            [
+                "imported DQN",
+                *(f"{short_name(name.removeprefix('zoo.'))}={show(own.get(name, 'default'))}" for name in names),
+            ]
         )
     return labels
 

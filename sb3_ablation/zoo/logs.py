@@ -87,17 +87,19 @@ def _read_monitor(path: Path) -> pd.DataFrame:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path.name} is larger than {MAX_FILE_BYTES // 2**20} MiB")
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
-        rows = [line for line in lines if line.strip(" \t,") and not line.lstrip('" ').startswith("#")]
-        frame = pd.read_csv(io.StringIO("\n".join(rows)), skipinitialspace=True, header=None, dtype=str)
+        text = path.read_text("utf-8-sig").replace(";", ",").replace("\t", ",")  # as a spreadsheet saves it
+        rows = [line for line in text.splitlines() if line.strip(" ,")]
+        rows = rows[1:] if rows and rows[0].lstrip('" ').startswith("#") else rows
         # With the header read as a row, a line with more fields is an error and not silently cut.
-        frame = frame[1:].set_axis(frame.iloc[0].str.strip().str.lower(), axis=1)[["r", "l", "t"]]
-        if frame.shape[1] > 3:
-            raise ValueError("a column is repeated")
-        if len(frame) and frame.iloc[-1:]["t"].isna().all():  # a run that was killed in mid-line
-            frame = frame.iloc[:-1]
+        frame = pd.read_csv(io.StringIO("\n".join(rows)), skipinitialspace=True, header=None, dtype=str)
+        names = [str(name).strip().lower() for name in frame.iloc[0]]
+        if any(names.count(name) != 1 for name in "rlt"):
+            raise ValueError(f"its header is {rows[0]!r}")
+        frame = frame[1:].set_axis(names, axis=1)[["r", "l", "t"]]
+        if not text.endswith("\n") and frame[-1:]["t"].isna().any():  # a run that was killed in mid-line
+            frame = frame[:-1]
         frame = frame.astype(float)
-    except (ValueError, KeyError) as error:
+    except ValueError as error:
         raise InputError(
             f"{path.name} is not UTF-8 text with the comma-separated numbers r,l,t ({str(error).strip()[:80]})"
         ) from None
