@@ -1,5 +1,6 @@
 """A stored agent at play, as a GIF; and its values and actions over a two-dimensional state."""
 
+import os
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -124,6 +125,8 @@ def play_trial(
     folder: Path, variant: str | None, seed: int | None, env: str | None, snapshot: Any, out: Path | None
 ) -> list[Path]:
     """Play one greedy episode. Returns the files that were written."""
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame would look for a screen and a sound card
+        os.environ.setdefault(driver, "dummy")
     results = load_results(folder)
     runs, trial = results.find(variant, seed, env)
     model, settings = load_model(results, variant, seed, snapshot, env), TrialSettings.parse(trial.settings)

@@ -11,7 +11,7 @@ from sb3_ablation.analysis.tasks import Task
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.loading import VariantRuns
 
-MOST_POINTS = 101
+MOST_POINTS = 61
 ALIGNMENT_RULE = (
     "At each position a run counts with its latest measurement. A run that has ended keeps its last one, so no run is "
     "dropped, and a curve goes on to the end of its variant's longest run."
@@ -51,8 +51,8 @@ def aligned(variant: VariantRuns, name: str, axis: str) -> tuple[np.ndarray, np.
     first = max(positions[0] for positions, _ in series)
     x = np.unique(np.concatenate([positions for positions, _ in series]))
     x = x[x >= first]
-    if len(x) > MOST_POINTS:
-        x = np.linspace(first, x[-1], MOST_POINTS)
+    if len(x) > MOST_POINTS:  # evenly by rank, so that a short early peak keeps its detail
+        x = x[np.linspace(0, len(x) - 1, MOST_POINTS).round().astype(int)]
     table = np.stack([_latest(positions, values, x) for positions, values in series], axis=1).astype(float)
     return x, table, float(np.median([positions[-1] for positions, _ in series]))
 

@@ -90,7 +90,7 @@ def _overlaid(chart: Chart, labels: list[str], colours: Mapping[str, str]) -> Fi
 def _small_multiples(chart: Chart, panel: Panel, labels: list[str]) -> Figure:
     columns = min(len(labels), 4 if len(labels) <= 24 else 5)
     figure, grid = new_figure(
-        math.ceil(len(labels) / columns), columns, 1.0, left=0.8, right=0.2, top=0.45, gaps=(0.15, 0.45)
+        math.ceil(len(labels) / columns), columns, 1.0, left=0.8, right=0.2, top=0.45, gaps=(0.3, 0.45)
     )
     scale, last = chart.scale(labels), max(curve.x[-1] for curve in panel.curves.values() if curve)
     for index, axes in enumerate(grid.flat):

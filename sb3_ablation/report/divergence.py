@@ -36,11 +36,14 @@ def _findings(task: Task, summaries: list[Summary]) -> list[str]:
                 f"On {task.title}, Q leaves its feasible range of {low:g} to {high:g} furthest for {label}, {size}. "
                 f"Variants in which most runs leave it by more than the margin of {margin:g}: {past} of {len(known)}."
             )
-    if exploded := [
-        f"{each.variant.label} ({each.non_finite.hits} of {each.n} runs)" for each in summaries if each.non_finite.hits
-    ]:
-        findings.append(f"On {task.title}, Q became infinite or NaN in {listed(exploded)}.")
     return findings
+
+
+def non_finite_section(task: Task, summaries: list[Summary]) -> Section:
+    exploded = [
+        f"{each.variant.label} ({each.non_finite.hits} of {each.n} runs)" for each in summaries if each.non_finite.hits
+    ]
+    return Section([f"On {task.title}, Q became infinite or NaN in {listed(exploded)}."] if exploded else [])
 
 
 def _early_peak_finding(task: Task) -> list[str]:

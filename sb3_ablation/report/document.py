@@ -54,6 +54,10 @@ class Section:
     findings: list[str] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
 
+    def with_findings_inside(self) -> "Section":
+        """The findings move from the top of the report to below this section's heading."""
+        return Section([], [*self.blocks[:1], Bullets(self.findings), *self.blocks[1:]]) if self.findings else self
+
 
 def slug(text: str) -> str:
     """A name that is safe for a file on any system."""

@@ -19,8 +19,8 @@ _METHOD = [
     "and then scored on fresh episodes.",
     "The IQM is the mean of the middle half of the runs. Its intervals, in brackets, are 95% percentile "
     "intervals from "
-    f"{RESAMPLES:,} resamples of rliable's stratified bootstrap. At 5 to 10 runs they cover about 90% of the time or a "
-    f"little more, and under {MIN_RUNS} runs none is given. Shares have Clopper-Pearson intervals.",
+    f"{RESAMPLES:,} resamples of rliable's stratified bootstrap. With 5 runs they cover only about 89% of the time, "
+    f"and under {MIN_RUNS} runs none is given. Shares have Clopper-Pearson intervals.",
     "Effects are differences of means, paired by seed, with 95% t intervals and Holm's correction within each table. "
     "No effect is claimed only if the interval lies inside the stated margin.",
     "A non-finite Q ranks above every number. Q's feasible range is the reward range, widened to include 0, "

@@ -10,7 +10,7 @@ from sb3_ablation.errors import InputError
 from sb3_ablation.report import formats
 from sb3_ablation.report.canvas import colours_for, report_style
 from sb3_ablation.report.comparisons import aggregate_section, reference_section, zoo_section
-from sb3_ablation.report.divergence import divergence_section
+from sb3_ablation.report.divergence import divergence_section, non_finite_section
 from sb3_ablation.report.document import Block, Bullets, Heading, Paragraph, Picture, Section, Table
 from sb3_ablation.report.effects import effects_section
 from sb3_ablation.report.provenance import gaps_section, method_section
@@ -32,11 +32,10 @@ def _sections(results: Results) -> list[Section]:
     for env in dict.fromkeys(task.env for task in tasks):
         for task in (task for task in tasks if task.env == env):
             summaries = [Summary(task, variant) for variant in task.variants]
-            sections += [
-                returns_section(task, summaries, colours),
-                effects_section(task),
-                divergence_section(task, summaries, colours),
-            ]
+            details = [effects_section(task), divergence_section(task, summaries, colours)]
+            if len(tasks) > 1:  # or the findings would run far past the first screen
+                details = [section.with_findings_inside() for section in details]
+            sections += [returns_section(task, summaries, colours), *details, non_finite_section(task, summaries)]
         variants = [each for each in results.variants if each.env == env and each.trials]
         sections += [reference_section(env, variants), zoo_section(env, variants)]
     sections += [aggregate_section(group, colours) for group in by_epsilon if len(group) == 1]
