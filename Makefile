@@ -25,12 +25,11 @@ bench: .venv/installed-dev .venv-jax/installed
 reference: .venv/installed-dev
 	for grid in default released appendix; do $(ABLATE) run --grid $$grid --seeds 100 || exit; done
 	for grid in controls triad extensions; do $(ABLATE) run --grid $$grid --seeds 30 || exit; done
-	for grid in quick tutorial tabular counterexample classic-control zoo; do $(ABLATE) run --grid $$grid || exit; done
+	for grid in quick tutorial tabular counterexample classic-control; do $(ABLATE) run --grid $$grid || exit; done
 	$(ABLATE) run --grid zoo-ablation --set '$(ZOO_TASKS)'
 	$(ABLATE) run --grid zoo-parity --seeds 30
 	for grid in default released appendix controls triad extensions quick tutorial tabular counterexample \
 		classic-control zoo-ablation zoo-parity; do $(ABLATE) report results/$$grid --out reports/reference/$$grid || exit; done
-	$(ABLATE) report results/quick results/zoo --out reports/reference/quick-and-zoo
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,18 +1,18 @@
 """A task's Q-values: how far they leave their feasible range, and why."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from sb3_ablation.analysis.early_peak import explain_early_peak
 from sb3_ablation.analysis.numbers import Estimate, Share
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import Task
-from sb3_ablation.report.curve_figures import Chart, curve_pictures
+from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
 from sb3_ablation.report.document import Cell, Heading, Paragraph, Section, Table, listed, slug
 from sb3_ablation.report.returns import BANDS, panels, who
 
 _UNKNOWN = (
-    "Q's feasible range is unknown, because the rewards have no known bounds or gamma is 1, so only Q minus the "
+    "Where Q's feasible range is unknown, because the rewards have no known bounds or gamma is 1, only Q minus the "
     "realised return is shown. A grid can give analysis.reward_range."
 )
 
@@ -91,42 +91,38 @@ def _timing_row(summary: Summary, with_overshoot: bool) -> dict[str, Cell]:
     }
 
 
+def _charts(task: Task, summaries: list[Summary]) -> Iterator[Chart]:
+    bounds = {each.variant.label: each.divergence.feasible[:2] for each in summaries if each.divergence}
+
+    def chart(name: str, caption: str, y_label: str, curves: list[Panel], bounded: bool = True) -> Chart:
+        return Chart(
+            f"{slug(task.title)}-{name}",
+            f"{caption} {BANDS}",
+            y_label,
+            curves,
+            bounds if bounded else {},
+            can_explode=True,
+        )
+
+    if bounds:
+        yield chart("max-q", "The largest Q-value in a validation.", "Max-Q", panels(task, "max_q"))
+    if len(bounds) < len(summaries):
+        caption = "The Q of an episode's first step, less the discounted return that followed."
+        yield chart("q-error", caption, "Q minus realised return", panels(task, "q_error"), bounded=False)
+    states = (state for each in task.variants for state in each.settings["validation"].get("states", {}))
+    for number, state in enumerate(dict.fromkeys(states), 1):
+        caption = f"The largest Q-value at the fixed state {state}."
+        yield chart(f"state-{number}", caption, f"Q at {state}", panels(task, f"q_{state}", ("step",)))
+
+
 def divergence_section(task: Task, summaries: list[Summary], colours: Mapping[str, str]) -> Section:
     if not any(each.non_finite.total for each in summaries):
         return Section()
     name, any_known = slug(task.title), any(each.divergence for each in summaries)
     section = Section([*_early_peak_finding(task), *_findings(task, summaries)], [Heading("Soft divergence", 3)])
-    bounds = {each.variant.label: each.divergence.feasible[:2] for each in summaries if each.divergence}
-    error_caption = f"The Q of an episode's first step, less the discounted return that followed. {BANDS}"
-    charts = [
-        Chart(
-            f"{name}-q-error",
-            error_caption,
-            "Q minus realised return",
-            panels(task, "q_error", ("step",)),
-            can_explode=True,
-        )
-    ]
-    if any_known:
-        caption = f"The largest Q-value in a validation. {BANDS}"
-        charts.insert(0, Chart(f"{name}-max-q", caption, "Max-Q", panels(task, "max_q"), bounds, can_explode=True))
-    else:
+    if not all(each.divergence for each in summaries):
         section.blocks.append(Paragraph(_UNKNOWN))
-    for index, state in enumerate(
-        dict.fromkeys(state for each in task.variants for state in each.settings["validation"].get("states", {}))
-    ):
-        caption = f"The largest Q-value at the fixed state {state}. {BANDS}"
-        charts.append(
-            Chart(
-                f"{name}-state-{index + 1}",
-                caption,
-                f"Q at {state}",
-                panels(task, f"q_{state}", ("step",)),
-                bounds,
-                can_explode=True,
-            )
-        )
-    section.blocks += [picture for chart in charts for picture in curve_pictures(chart, colours)]
+    section.blocks += [picture for chart in _charts(task, summaries) for picture in curve_pictures(chart, colours)]
     if any_known:
         caption = (
             "How far Q left its feasible range once updates had begun (IQM), and the runs at each degree, with "

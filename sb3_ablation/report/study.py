@@ -169,7 +169,8 @@ def _figures(arms: Mapping[Arm, VariantRuns], colours: Mapping[str, str]) -> lis
 def study_section(results: Results, colours: Mapping[str, str]) -> Section:
     arms = arms_in(results)
     section = _claims(judge_claims(arms))
-    figures = _figures(arms, colours)
+    # Beside other environments, CartPole's own section has the same curves.
+    figures = _figures(arms, colours) if len({each.env for each in results.variants}) == 1 else []
     if not section.blocks and not figures:  # a stray variant with the study's settings is no reproduction
         return section
     rows = [
