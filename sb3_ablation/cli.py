@@ -94,9 +94,7 @@ def report(
 
             from sb3_ablation.report.writing import write_report
 
-            # Several folders can hold one grid, so each of their reports is named for its folder.
-            place = (out or Path("reports")) / group[0].name if len(groups) > 1 else out
-            print(f"Wrote {write_report(results, place)}")
+            print(f"Wrote {write_report(results, out / group[0].name if out and len(groups) > 1 else out)}")
         except InputError as error:  # one unreadable folder must not cost the others their reports
             print(f"Error: {error}", file=sys.stderr)
             status = 2

@@ -125,6 +125,8 @@ def play_trial(
     folder: Path, variant: str | None, seed: int | None, env: str | None, snapshot: Any, out: Path | None
 ) -> list[Path]:
     """Play one greedy episode. Returns the files that were written."""
+    if out is not None and out.suffix.lower() != ".gif":
+        raise InputError(f"--out: should end in .gif (got {out}).")
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame would look for a screen and a sound card
         os.environ.setdefault(driver, "dummy")
     results = load_results(folder)

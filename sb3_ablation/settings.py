@@ -104,7 +104,7 @@ class Algorithm(Switches):
     gradient_steps: Annotated[Integer, Field(ge=-1)] = 1
     n_steps: Count = 1
     target_update_interval: Count = 10_000
-    exploration_fraction: Share = 0.1
+    exploration_fraction: Annotated[Number, Field(ge=0)] = 0.1
     exploration_initial_eps: Share = 1.0
     exploration_final_eps: Share = 0.05
     max_grad_norm: Annotated[Positive | None, BeforeValidator(_off_as_none)] = 10.0

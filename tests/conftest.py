@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 torch.set_num_threads(1)
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # one worker unless a test asks for more, since each imports torch
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

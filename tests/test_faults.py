@@ -95,7 +95,7 @@ def is_gone(process):
 
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
 def test_a_stopped_run_leaves_no_worker_and_no_partial_trial(experiment, name, status):
-    process, _ = experiment.start("hang")
+    process, _ = experiment.start("hang", "--jobs", "2")
     children = psutil.Process(process.pid).children(recursive=True)
     (os.killpg if name == "SIGINT" else os.kill)(process.pid, getattr(signal, name))  # Ctrl-C reaches the whole group
     errors = process.communicate(timeout=30)[1]  # far less than the hanging trial would take
@@ -112,7 +112,7 @@ def test_a_stopped_run_leaves_no_worker_and_no_partial_trial(experiment, name, s
 )
 def test_a_failure_costs_only_its_own_trial(experiment, fault, message):
     if fault == "hang":
-        process, worker = experiment.start(fault)
+        process, worker = experiment.start(fault, "--jobs", "2")
         worker.kill()
         process.communicate(timeout=120)
     else:

@@ -111,6 +111,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         (CLEAN + "extends: grid.yaml", "cycle"),
         (CLEAN + "extends: defualt", "Did you mean default?"),
         (CLEAN + "variants: {a: {gamma: 0.5}}", "which the sweep overrides"),
+        (CLEAN + "variants: {a: {agent: {gamma: 0.5}}}", "which the sweep overrides"),
         (CLEAN + "  engine: sb3\n  loss: mse", "loss: stock SB3 has no such switch"),
         (CLEAN + "description: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
         (CLEAN + "seeds: 1e9", "limit is 200,000"),
@@ -192,6 +193,13 @@ def test_overrides():
     assert [each.label for each in grid.variants] == ["C=5", "C=6"] and grid.seeds == [4, 2]
     assert grid.variants[0].settings.agent.policy_kwargs == {"net_arch": [3]} and grid.analysis.threshold is None
     assert {each.settings.steps for each in load_grid("tutorial", {"steps": 9}).variants} == {9}
+
+
+def test_overrides_that_would_otherwise_mislead():
+    assert load_grid("zoo", {"episodes": 150}).variants[0].settings.validation.every is None
+    assert load_grid("quick", {"analysis.margin": 5, "env": "Acrobot-v1"}).analysis.margin == 5
+    assert len(load_grid("quick", {"gamma": [0.8, 0.9]}, seeds=np.int64(2)).variants) == 8
+    assert load("extends: default\nsweep: {gamma: [0.5]}").variants[0].settings.agent.target_update_interval == 100
 
 
 def test_ids_are_pinned():

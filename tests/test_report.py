@@ -14,10 +14,14 @@ from markdown_it import MarkdownIt
 
 from sb3_ablation import load_model, load_results, write_report
 from sb3_ablation.analysis.comparisons import compare
+from sb3_ablation.analysis.effects import effects
+from sb3_ablation.analysis.scores import final_return
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import tasks_of
 from sb3_ablation.report import formats
+from sb3_ablation.report.comparisons import aggregate_section
 from sb3_ablation.report.document import Picture, Table
+from sb3_ablation.report.provenance import gaps_section
 from sb3_ablation.report.writing import compose
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -132,6 +136,27 @@ def test_folders_are_compared_at_equal_steps_and_never_across_kinds_of_return():
     assert found["short: DQN", "validation, epsilon 0.05", None][1:] == (300, 0)
     assert {kind for label, kind, _ in found if label == "greedy: DQN"} == {"final agent, greedy", "training"}
     assert [len(task.variants) for task in tasks_of(results)] == [2, 1]
+
+
+def test_each_folder_keeps_its_own_design():
+    def run(settings, seed):
+        return {"returns": [0, 100 * settings.agent.tau * settings.agent.n_steps]}
+
+    made_up("results/first", grid_file(sweep={"tau": [0.1, 0.2]}), run, 5)
+    made_up("results/second", grid_file(sweep={"tau": [0.1, 0.2], "n_steps": [1, 3]}), run, 5)
+    made_up("results/third", grid_file(env="Acrobot-v1", sweep={"tau": [0.1, 0.2]}), run, 5, gamma=0.1)
+    results = load_results("results")
+    found = {
+        each.name: each.estimate.value
+        for each in effects(results.variants[:4], final_return, None)
+        if not each.is_interaction
+    }
+    assert found == pytest.approx(
+        {"tau=0.2 vs 0.1 in first": 10, "tau=0.2 vs 0.1 in second": 20, "n_steps=3 vs 1 in second": 30}
+    )
+    assert set(results.to_frame()["n_steps"]) == {1, 3} and results.name == "first+second+third"
+    assert not aggregate_section(tasks_of(results), {}).blocks  # the same labels, for other methods
+    assert "The target network was never refreshed" in gaps_section(results).findings[0]
 
 
 @pytest.mark.parametrize("count", [12, 50])

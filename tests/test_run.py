@@ -23,7 +23,7 @@ SWEEP = {"replay": [True, False]}
 def test_results_do_not_depend_on_workers_order_shards_or_history():
     grid = grid_file(sweep=SWEEP)
     assert run_grid(grid, "one", jobs=1).trained == 6
-    assert run_grid(load_grid(grid, seeds=[2]), "two", jobs=2).trained == 2
+    assert run_grid(load_grid(grid, seeds=[2]), "two", jobs=1).trained == 2
     assert run_grid(load_grid(grid, seeds=[1, 2, 0]), "two", jobs=2).trained == 4
     assert run_grid(grid, "two").trained == 0
     assert [run_grid(grid, f"shards/{index}", jobs=1, shard=(index, 2)).trained for index in (1, 2)] == [3, 3]

@@ -125,8 +125,8 @@ class Run:
 
 
 def variant(values, engine="auto", **cell):
-    entry = VariantEntry("", "", {"agent": {"engine": engine}}, [], [cell])
-    return VariantRuns("", entry, 0, [Run(seed, value) for seed, value in enumerate(values)])
+    entry = VariantEntry("", "", {"agent": {"engine": engine}}, [])
+    return VariantRuns("", entry, 0, {"": [cell]}, [Run(seed, value) for seed, value in enumerate(values)])
 
 
 def found_effects(variants, margin=None):
@@ -192,6 +192,7 @@ def test_per_run_scores():
         62,
         14,
     )
+    assert (scores.final_return(make_trial([0, 10, 30])), scores.validation_return_at(trial, 450)) == (20, 70)
     assert scores.overshoot(trial, 0, 5, 0.5) == (15, 200, pytest.approx(2 / 6))
     assert scores.overshoot(trial, 2, 50, 0.5).size == 2  # below the range
     assert scores.steps_to_threshold(trial, 101) == scores.peak_q(make_trial([1, 1], max_q=[1, math.nan])) == math.inf

@@ -93,9 +93,10 @@ def test_the_final_evaluation_is_greedy_and_the_best_one_is_fresh(train):
 
 
 @pytest.mark.parametrize("budget", [{"episodes": 12}, {"steps": 150}])
-def test_stock_sb3_runs_the_same_trial(train, budget):
-    """With replay and exploration off, neither engine draws a random number."""
-    agent = {"replay": False, "buffer_size": 1, "batch_size": 1, "learning_starts": 0, "target_update_interval": 9}
+@pytest.mark.parametrize("pace", [{"replay": False}, {"train_freq": 32, "gradient_steps": -1}])
+def test_stock_sb3_runs_the_same_trial(train, budget, pace):
+    """With a buffer of one and no exploration, neither engine draws a random number."""
+    agent = {**pace, "buffer_size": 1, "batch_size": 1, "learning_starts": 0, "target_update_interval": 9}
     agent |= {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_rate": "lin_0.003"}
     ours, stock = (
         train(**budget, agent={**agent, "engine": engine}, validation={"every": 3}) for engine in ("auto", "sb3")

@@ -126,6 +126,13 @@ def test_a_folder_with_no_run_is_refused():
     assert not Path("results").exists()
 
 
+def test_an_import_never_hides_other_results():
+    first, second = zoo_run("first"), zoo_run("second", 1)
+    assert import_zoo(first, "results") == import_zoo(first, "results")
+    with pytest.raises(InputError, match="holds other results"):
+        import_zoo(second, "results")
+
+
 @pytest.mark.parametrize(
     "change",
     [

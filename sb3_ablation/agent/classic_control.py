@@ -56,7 +56,11 @@ class ClassicControl:
 
     def state(self) -> np.ndarray:
         """The environment's own state, as an array that the kernels advance in place."""
-        self.core.state = np.array(self.core.state, dtype=np.float64)
+        if getattr(self.core, "state", None) is None:
+            raise gym.error.ResetNeeded("Training cannot continue in an environment that was never reset.")
+        self.core.state = np.array(self.core.state, dtype=np.float64).reshape(
+            2 if self.task == Task.MOUNTAIN_CAR else 4
+        )
         return self.core.state
 
 

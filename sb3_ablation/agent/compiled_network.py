@@ -62,6 +62,7 @@ class CompiledNetwork:
         self._layers = Struct(LAYER, len(self._architecture.online))
         self._slots: list[dict[str, tuple[int, int, int]]] = []
         self._size = 0
+        self._parameters = list(policy.q_net.parameters())
         self._allocate_slots()
         self._bind_parameters(record)
         self._bind_activations(record)
@@ -182,6 +183,11 @@ class CompiledNetwork:
             parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
         for state in self._policy.optimizer.state.values():
             state.update({key: value.clone(memory_format=torch.contiguous_format) for key, value in state.items()})
+
+    def outline(self) -> tuple[Any, ...]:
+        """It changes if a tensor is replaced or frozen, or the optimiser is replaced or emptied."""
+        optimizer = self._policy.optimizer
+        return [each.requires_grad and each.data_ptr() for each in self._parameters], optimizer, len(optimizer.state)
 
     def q_values(self, observation: Any) -> np.ndarray:
         self.next_observation[...] = observation

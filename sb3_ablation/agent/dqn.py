@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch
-from gymnasium import spaces
+from pydantic import Field
 from stable_baselines3 import DQN
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
@@ -22,19 +22,19 @@ from sb3_ablation.agent.callbacks import NEVER, ProgressBar
 from sb3_ablation.agent.drivers.session import Session
 from sb3_ablation.agent.drivers.training import drive
 from sb3_ablation.agent.learner import Learner
-from sb3_ablation.agent.path import TrainingPath, has_plain_buffer, overrides, why_torch
+from sb3_ablation.agent.path import TrainingPath, why_torch
+from sb3_ablation.agent.refusals import check_spaces, objections
+from sb3_ablation.envs import counterexample as counterexample  # registers itself
 from sb3_ablation.envs.names import import_name
 from sb3_ablation.errors import InputError, suggestion
 from sb3_ablation.settings import WITHOUT_REPLAY, Algorithm, Count, Model, Switches
 
 # Attributes that a Learner copies. A callback may change them in mid-run, as it may in SB3.
 _WATCHED = frozenset({*Algorithm.model_fields, "train_freq", "lr_schedule", "exploration_schedule", "replay_buffer"})
-# SB3's hooks whose work the drivers do themselves.
-_UNUSED_HOOKS = ("collect_rollouts", "_sample_action", "_on_step", "_update_learning_rate")
 
 
 class _Budget(Model):
-    total_timesteps: Count | None
+    total_timesteps: Annotated[float, Field(ge=0)] | None
     total_episodes: Count | None
 
 
@@ -56,6 +56,7 @@ class AblationDQN(DQN):
         self.training_path: TrainingPath | None = None
         self._total_episodes: int | None = None
         self._updates_due = 0
+        self._optimizer_at_start = switches.optimizer
         self._device_is_auto = kwargs.get("device", "auto") == "auto"
         self._settings_with_replay: dict[str, Any] = {}
         if env is not None:
@@ -67,6 +68,9 @@ class AblationDQN(DQN):
         if name in _WATCHED:
             self._mark_stale()
         super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_learner": None}  # a copy must not train through the original's addresses
 
     if TYPE_CHECKING:  # each switch is an attribute
 
@@ -109,33 +113,8 @@ class AblationDQN(DQN):
         """Refuse what cannot be honoured. It runs before each use, because attributes can be changed."""
         settings = Algorithm.parse({name: getattr(self, name) for name in Algorithm.model_fields})
         vars(self).update(settings, max_grad_norm=settings.max_grad_norm or math.inf)
-        assert isinstance(self.train_freq, TrainFreq)
-        buffer_kinds = ("ReplayBuffer", "DictReplayBuffer")
-        own_buffer = self.optimize_memory_usage or (
-            self.replay_buffer_class is not None and self.replay_buffer_class.__name__ not in buffer_kinds
-        )
-        replay_is_off = (self.buffer_size, self.batch_size, self.train_freq.frequency, self.gradient_steps) == (1,) * 4
-        refusals = {
-            "engine: sb3 is for grids. In Python, use stable_baselines3.DQN itself.": self.engine == "sb3",
-            "train_freq: must be at least 1.": self.train_freq.frequency < 1,
-            "train_freq: counting episodes needs a single environment.": self.n_envs > 1
-            and self.train_freq.unit == TrainFrequencyUnit.EPISODE,
-            "replay: off needs a single environment, or transitions would be skipped.": not self.replay
-            and self.n_envs > 1,
-            "replay: off cannot use replay_buffer_class or optimize_memory_usage.": not self.replay and own_buffer,
-            "replay: turn it off in the constructor or in load, not afterwards.": not self.replay and not replay_is_off,
-            "n_steps: SB3 has no n-step buffer for Dict observations.": self.n_steps > 1
-            and isinstance(self.observation_space, spaces.Dict),
-            "sampling, n_steps: a buffer of your own, or optimize_memory_usage, draws its own batches.": (
-                self.replay_buffer is not None
-                and not has_plain_buffer(self)
-                and (self.sampling != "uniform" or self.n_steps > 1)
-            ),
-            **{f"{hook}: AblationDQN never calls it. Use a callback.": overrides(self, hook) for hook in _UNUSED_HOOKS},
-        }
-        for message, applies in refusals.items():
-            if applies:
-                raise InputError(message)
+        for objection in objections(self):
+            raise InputError(objection)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -185,8 +164,9 @@ class AblationDQN(DQN):
             raise InputError("train: the replay buffer is empty.")
         with self.bound(batch_size) as learner:
             learner.use_batch_size(batch_size or self.batch_size)
-            learner.clock["updates_due"] = gradient_steps
+            pending, learner.clock["updates_due"] = learner.clock["updates_due"], gradient_steps
             learner.network.train()
+            learner.clock["updates_due"] = pending
             learner.publish()
 
     def learn(
@@ -207,9 +187,8 @@ class AblationDQN(DQN):
         self._total_episodes = budget.total_episodes
         if self._total_episodes is not None and not reset_num_timesteps:
             self._total_episodes += self._episode_num
-        total_timesteps, callback = self._setup_learn(
-            budget.total_timesteps or NEVER, callback, reset_num_timesteps, tb_log_name
-        )
+        steps = NEVER if budget.total_timesteps is None else math.ceil(min(budget.total_timesteps, NEVER))
+        total_timesteps, callback = self._setup_learn(steps, callback, reset_num_timesteps, tb_log_name)
         if progress_bar:
             callback = self._init_callback([callback, ProgressBar()])
         if reset_num_timesteps or self.replay_buffer is None or self.replay_buffer.size() == 0:
@@ -217,7 +196,8 @@ class AblationDQN(DQN):
         with self.bound() as learner:
             learner.publish()
             callback.on_training_start(dict(locals()), globals())
-            drive(Session(learner, callback, log_interval))
+            if steps:
+                drive(Session(learner, callback, log_interval))
             callback.on_training_end()
         return self
 
@@ -239,12 +219,3 @@ def find_policy(name: str) -> type[BasePolicy]:
         hint = suggestion(name, AblationDQN.policy_aliases) or " Write your own as module:Class."
         raise InputError(f"policy: {name} is unknown.{hint}")
     return AblationDQN.policy_aliases[name]
-
-
-def check_spaces(observations: spaces.Space, actions: spaces.Space) -> None:
-    if not isinstance(actions, spaces.Discrete):
-        raise InputError(
-            f"env: DQN needs Discrete actions, and these are {actions}. For continuous actions use SAC or TD3."
-        )
-    if any(isinstance(space, spaces.Discrete) and space.start != 0 for space in (observations, actions)):
-        raise InputError("env: SB3 needs Discrete spaces that start at 0. Wrap the environment to shift them.")

@@ -1,5 +1,6 @@
 """Binds a model's settings, counters, buffer and network to the compiled rules while it is in use."""
 
+import struct
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_ablation.agent.compiled.cache import load_kernels
-from sb3_ablation.agent.compiled.records import AGENT, RULE, Struct
+from sb3_ablation.agent.compiled.records import AGENT, CLOCK, RULE, Struct
 from sb3_ablation.agent.compiled.replay import Sampling
 from sb3_ablation.agent.compiled.td import Bootstrap, Loss
 from sb3_ablation.agent.compiled_network import CompiledNetwork, scratch_matrix
@@ -31,6 +32,8 @@ _COUNTERS = (
     "_current_progress_remaining",
     "exploration_rate",
 )
+# Four times as quick as a record's own item().
+_read_clock = struct.Struct("".join(CLOCK[name].char for name in CLOCK.names or ())).unpack_from
 # The outputs that SB3's logger keeps each value from.
 _NO_EXCLUSION = ("",)
 _TRAINING_EXCLUSIONS = {
@@ -59,6 +62,7 @@ class Learner:
         self.agent = Struct(AGENT)
         self.address, record = self.agent.address, self.agent.records[0]
         self.clock = record["clock"]
+        self._clock_bytes = self.agent.records.view(np.uint8)[AGENT.fields["clock"][1] :].data  # type: ignore[index]
         self._buffer: Any = model.replay_buffer
         self._bind_rule(record["rule"])
         self.n_actions = int(record["rule"]["n_actions"])
@@ -71,7 +75,19 @@ class Learner:
         if has_plain_buffer(model):
             self._bind_memory(record["memory"])
         self.has_python_schedules = as_line(model.lr_schedule) is None or as_line(model.exploration_schedule) is None
-        self.stale = False
+        self.stale, self._outline = False, self._take_outline()
+
+    def _take_outline(self) -> tuple[Any, ...]:
+        """What a callback can replace without setting an attribute of the model."""
+        return self.network.outline(), id(self._buffer.rewards), as_line(self.model.exploration_schedule)
+
+    def notice_changes(self) -> None:
+        """Call this after a callback has run."""
+        if self._buffer.pos != self._published_position:
+            self.follow_buffer()
+            self.stale = self.stale or self.model.sampling == "prioritized"
+        if self._take_outline() != self._outline:
+            self.stale = True
 
     def _catch_up(self) -> None:
         self.follow_buffer()
@@ -129,19 +145,16 @@ class Learner:
     def _bind_memory(self, memory: Any) -> None:
         buffer = self._buffer
         rows = buffer.buffer_size * buffer.n_envs
-        # The kernels have one signature. Nothing is lost: the network reads every observation as float32 anyway.
-        buffer.actions = np.ascontiguousarray(buffer.actions, np.int64)
-        if isinstance(self.network, CompiledNetwork):
-            for name in ("observations", "next_observations"):
-                stored = getattr(buffer, name)
-                if stored.dtype != np.float32:
-                    setattr(buffer, name, np.zeros(stored.shape, np.float32))
-                    getattr(buffer, name)[: buffer.size()] = stored[: buffer.size()]
-                self.agent.assign(memory, **{name: getattr(buffer, name).reshape(rows, -1)})
-        arrays = {name: getattr(buffer, name).reshape(rows) for name in ("actions", "rewards", "dones", "timeouts")}
-        self.agent.assign(
-            memory, capacity=buffer.buffer_size, keeps_timeouts=buffer.handle_timeout_termination, **arrays
-        )
+        kinds: dict[str, Any] = {"actions": np.int64, **dict.fromkeys(("rewards", "dones", "timeouts"), np.float32)}
+        if isinstance(self.network, CompiledNetwork):  # which reads every observation as float32 anyway
+            kinds |= dict.fromkeys(("observations", "next_observations"), np.float32)
+        for name, kind in kinds.items():
+            stored = getattr(buffer, name)
+            if stored.dtype != kind or not stored.flags.c_contiguous:
+                setattr(buffer, name, np.zeros(stored.shape, kind))
+                getattr(buffer, name)[: buffer.size()] = stored[: buffer.size()]  # the rest takes no memory yet
+            self.agent.assign(memory, **{name: getattr(buffer, name).reshape(rows, -1)})
+        self.agent.assign(memory, capacity=buffer.buffer_size, keeps_timeouts=buffer.handle_timeout_termination)
         self.agent.assign(memory, reward_scale=1.0, reward_limit=np.inf)
         if self.model.sampling == "prioritized":
             self.agent.assign(memory, priorities=_priority_tree(buffer))
@@ -162,8 +175,12 @@ class Learner:
     def follow_buffer(self) -> None:
         """Take note of what SB3's own code has stored."""
         self.clock["position"], self.clock["full"] = self._buffer.pos, self._buffer.full
+        self._published_position = self._buffer.pos
 
     def follow_python_schedules(self) -> None:
+        if not self.has_python_schedules:
+            return
+        self.publish()  # a schedule may read the model
         model, progress = self.model, float(self.clock["progress_remaining"])
         for name, schedule in (("epsilon", model.exploration_schedule), ("learning_rate", model.lr_schedule)):
             if as_line(schedule) is None:
@@ -173,10 +190,11 @@ class Learner:
         """Bring the model, its buffer and its logger up to date, for a callback or the user to read."""
         # This runs at every step if a callback does. So it writes to the dictionaries of the model, whose
         # __setattr__ watches for changed settings, and of the logger.
-        attributes, counts, buffer = vars(self.model), self.clock.item(), self._buffer
+        attributes, counts, buffer = vars(self.model), _read_clock(self._clock_bytes), self._buffer
         updates_before = attributes["_n_updates"]
         attributes.update(zip(_COUNTERS, counts))  # noqa: B905  # a keyword would make the call slower
         epsilon, learning_rate, loss, buffer.pos, buffer.full = counts[6:11]
+        self._published_position = buffer.pos
         if (logger := attributes.get("_logger")) is None:
             return
         values = logger.name_to_value

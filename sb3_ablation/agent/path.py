@@ -31,11 +31,11 @@ def has_plain_buffer(model: DQN) -> bool:
 
 def as_line(schedule: object) -> tuple[float, float, float] | None:
     """The start, end and end fraction of one of SB3's own schedules; None for any other function."""
-    if type(schedule) is FloatSchedule:
-        return as_line(schedule.value_schedule)
+    if type(schedule) is LinearSchedule:
+        return schedule.start, schedule.end, schedule.end_fraction
     if type(schedule) is ConstantSchedule:
         return schedule.val, schedule.val, 0.0
-    return (schedule.start, schedule.end, schedule.end_fraction) if type(schedule) is LinearSchedule else None
+    return as_line(schedule.value_schedule) if type(schedule) is FloatSchedule else None
 
 
 def overrides(model: "AblationDQN", method: str) -> bool:
@@ -53,8 +53,8 @@ def why_torch(model: "AblationDQN") -> str:
         return "the environment has VecNormalize"
     if not has_plain_buffer(model):
         return "the replay buffer is not the standard one"
-    if overrides(model, "train"):
-        return "train is overridden"
+    if overrides(model, "train") or overrides(model, "predict"):
+        return "train or predict is overridden"
     try:
         read_architecture(model.policy)
     except NotCompilable as reason:

@@ -36,6 +36,9 @@ class TorchNetwork:
     def release(self) -> None:
         """Nothing was borrowed."""
 
+    def outline(self) -> None:
+        """Nothing is copied, so nothing can go stale."""
+
     def q_values(self, observation: Any) -> np.ndarray:
         return torch_q_values(self._model, observation)
 

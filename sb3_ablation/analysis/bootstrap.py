@@ -87,7 +87,9 @@ def estimate(tasks: Tasks, statistic: Statistic = pooled_iqm) -> Estimate:
     if not all(map(len, tasks)):
         return Estimate(np.nan)
     point, low, high = (float(each[0]) for each in band([scores[None] for scores in tasks], statistic))
-    return Estimate(point, low, high, tuple(np.concatenate(tasks)) if np.isnan(low) else ())
+    # A run on its own is a sample of one, so its gap is listed for a gap.
+    runs = tuple(statistic([np.concatenate(tasks)[:, None]])) if np.isnan(low) else ()
+    return Estimate(point, low, high, runs)
 
 
 def performance_profile(tasks: Tasks, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -54,11 +54,10 @@ def _describe(axis: str, level: str, first: str) -> str:
     return f"{level} vs {first}" if axis == "variant" else f"{short_name(axis)}={level} vs {first}"
 
 
-def _contrasts(variants: list[VariantRuns]) -> Iterator[tuple[str, bool, Weights]]:
+def _contrasts(variants: list[VariantRuns], folder: str) -> Iterator[tuple[str, bool, Weights]]:
     """Each level against its axis's first, averaged over the other axes; then the differences of those differences."""
-    cells = [
-        ({axis: show(value) for axis, value in cell.items()}, each) for each in variants for cell in each.entry.cells
-    ]
+    filled = ((cell, each) for each in variants for cell in each.cells.get(folder, ()))
+    cells = [({axis: show(value) for axis, value in cell.items()}, each) for cell, each in filled]
     levels = {axis: list(dict.fromkeys(cell[axis] for cell, _ in cells)) for axis in (cells[0][0] if cells else ())}
     for axes in itertools.chain(itertools.combinations(levels, 1), itertools.combinations(levels, 2)):
         at: dict[tuple[str, ...], dict[tuple[str, ...], VariantRuns]] = defaultdict(dict)
@@ -99,14 +98,19 @@ def effects(variants: list[VariantRuns], score: Callable[[Trial], float], margin
     """Only variants of one grid are contrasted. All the tests made here are one family for Holm's correction."""
     scores = {variant: by_seed(variant, score) for variant in variants}
     found = []
-    for _, grid in itertools.groupby(variants, lambda variant: variant.source):
-        for name, is_interaction, weights in _contrasts(list(grid)):
-            used = {variant: scores[variant] for variant in weights}
-            on_ranks = any(math.isinf(value) for each in used.values() for value in each.values())
-            samples = weighted_sums(weights, _as_percentile_ranks(used) if on_ranks else used)
-            n = min(map(len, samples))
-            estimate, p_value = t_test(samples) if n else (Estimate(math.nan), math.nan)
-            found.append(Effect(name, is_interaction, n, len(samples) == 1, estimate, on_ranks, p_value, ""))
+    distinct: dict[frozenset[tuple[VariantRuns, float]], tuple[str, str, bool, Weights]] = {}
+    for folder in dict.fromkeys(folder for each in variants for folder in each.cells):
+        for contrast in _contrasts(variants, folder):
+            distinct.setdefault(frozenset(contrast[2].items()), (folder, *contrast))
+    several_grids = len({folder for folder, *_ in distinct.values()}) > 1
+    for folder, name, is_interaction, weights in distinct.values():
+        used = {variant: scores[variant] for variant in weights}
+        on_ranks = any(math.isinf(value) for each in used.values() for value in each.values())
+        samples = weighted_sums(weights, _as_percentile_ranks(used) if on_ranks else used)
+        n = min(map(len, samples))
+        estimate, p_value = t_test(samples) if n else (Estimate(math.nan), math.nan)
+        name = f"{name} in {folder}" if several_grids else name
+        found.append(Effect(name, is_interaction, n, len(samples) == 1, estimate, on_ranks, p_value, ""))
     for effect, p_value in zip(found, holm([each.p_value for each in found]), strict=True):
         effect.p_value = float(p_value)
         effect.verdict = verdict(effect.estimate, effect.p_value, None if effect.on_ranks else margin)

@@ -26,8 +26,15 @@ def mean(values: np.ndarray) -> float:
     return float(values.sum() / len(values)) if len(values) else math.nan
 
 
+def _last(records: np.ndarray) -> np.ndarray:
+    """The last few validations. The untrained network's is never one of them, however few there are."""
+    if len(records) > 1 and "step" in (records.dtype.names or ()) and records["step"][0] == 0:
+        records = records[1:]
+    return records[-LAST_VALIDATIONS:]
+
+
 def final(trial: Trial, name: str) -> float:
-    return mean(column(trial.validations, name)[-LAST_VALIDATIONS:])
+    return mean(column(_last(trial.validations), name))
 
 
 def final_return(trial: Trial) -> float:
@@ -52,7 +59,7 @@ def any_non_finite(trial: Trial) -> float:
 
 def final_q_error(trial: Trial) -> float:
     """The Q of an episode's first step, less the discounted return that followed."""
-    return mean(column(q_readings(trial), "q_error")[-LAST_VALIDATIONS:])
+    return mean(column(_last(q_readings(trial)), "q_error"))
 
 
 def area_under_curve(trial: Trial) -> float:
@@ -91,8 +98,9 @@ def greedy_return(trial: Trial) -> float:
 
 
 def validation_return_at(trial: Trial, step: float) -> float:
-    """The latest validation at or before `step`."""
-    return mean(column(trial.validations, "return")[column(trial.validations, "step") <= step][-1:])
+    """Interpolated, since the latest validation would hold back a run that validates seldom."""
+    steps, returns = column(trial.validations, "step"), column(trial.validations, "return")
+    return float(np.interp(step, steps, returns, left=math.nan)) if len(returns) else math.nan
 
 
 def training_return_at(trial: Trial, step: float = math.inf) -> float:

@@ -119,12 +119,15 @@ def _check_size(grid: GridSettings) -> None:
         raise InputError(f"seeds: makes {trials:,} trials, and the limit is {MAX_TRIALS:,}. Split the grid.")
 
 
+def _sets(layer: Any, path: list[str]) -> bool:
+    return not path or (isinstance(layer, Mapping) and path[0] in layer and _sets(layer[path[0]], path[1:]))
+
+
 def expand(grid: GridSettings, base: Mapping[str, Any], last: Mapping[str, Any]) -> list[Variant]:
     """`base` holds the settings that all trials start from, and `last` those that override everything."""
     _check_size(grid)
-    swept = {tuple(path_of(key)): key for key in grid.sweep}
     for name, arm in grid.variants.items():
-        if both := [swept[path] for key in arm if (path := tuple(path_of(key))) in swept]:
+        if both := [key for key in grid.sweep if _sets(as_layer(arm), path_of(key))]:
             raise InputError(f"variants.{name}: sets {both[0]}, which the sweep overrides. Keep it in one of them.")
     cells = list(_cells(grid, base, last))
 

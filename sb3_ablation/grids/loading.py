@@ -1,8 +1,9 @@
 """Load a grid from its name or file, with what it extends and what the user overrides."""
 
 import json
+import operator
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -71,10 +72,13 @@ def _drop_axis(content: dict[str, Any], path: list[str]) -> None:
 def _apply(content: dict[str, Any], overrides: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The grid with the overrides, and those of them that must also win over each variant's own settings."""
     last: dict[str, Any] = {}
-    for key, value in overrides.items():
+    # These two drop inherited settings, so they come first and spare the user's other overrides.
+    for key, value in sorted(overrides.items(), key=lambda item: item[0] not in ("env", "agent_from")):
         path = path_of(key, GRID_KEYS[1:])
         sweep = content["sweep"] if isinstance(content.get("sweep"), dict) else {}
         axis = next((name for name in sweep if path_of(name) == path), None)
+        if len(path) == 2 and path[0] == "agent" and path[1] != "train_freq":  # which can itself be a list
+            axis = axis or key
         if path[0] == "sweep" and len(path) > 1:
             content["sweep"] = {**sweep, ".".join(path[1:]): value}
         elif axis is not None and isinstance(value, list):
@@ -95,7 +99,7 @@ def load_grid(
     """Load a built-in grid or a file. `overrides` takes the keys of `--set`, such as {"gamma": 0.9}."""
     path, overrides = locate(str(grid)), dict(overrides or {})
     if seeds is not None:
-        overrides["seeds"] = seeds if isinstance(seeds, int) else list(seeds)
+        overrides["seeds"] = list(map(int, seeds)) if isinstance(seeds, Iterable) else operator.index(seeds)
     content, last = _apply(_read(path), overrides)
     if isinstance(content.get("sweep"), dict) and "env" in content["sweep"]:
         raise InputError("sweep.env: write the list as `env: [...]` at the top of the grid.")

@@ -61,7 +61,8 @@ def path_of(key: str, top_keys: tuple[str, ...] = ()) -> list[str]:
     if path[0] in AgentSettings.model_fields:
         return ["agent", *path]
     known = [*TrialSettings.model_fields, *AgentSettings.model_fields, *top_keys]
-    hint = " Did you mean target_update_interval?" if key.lower() == "c" else suggestion(path[0], known)
+    meant = {"c": "target_update_interval", "net_arch": "policy_kwargs.net_arch"}.get(key.lower())
+    hint = f" Did you mean {meant}?" if meant else suggestion(path[0], known)
     raise InputError(f"{key}: unknown key.{hint}")
 
 
@@ -93,7 +94,8 @@ def override(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any
             base[section] = {name: value for name, value in base[section].items() if name != key}
 
     for unit, other in (_BUDGETS, _BUDGETS[::-1]):
-        if layer.get(unit) is not None and base.pop(other, None) is not None:
+        zoo_steps = other == "steps" and base.get("agent_from") and base.get(unit) is None
+        if layer.get(unit) is not None and (base.pop(other, None) is not None or zoo_steps):
             forget("validation", "every")
     if isinstance(layer.get("agent"), Mapping) and "exploration_fraction" in layer["agent"]:
         forget("agent", "exploration_steps")

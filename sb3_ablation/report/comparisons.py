@@ -27,10 +27,9 @@ def reference_section(env: str, variants: list[VariantRuns]) -> Section:
     if not rows:
         return Section()
     caption = (
-        f"Each variant against {reference.label} (n = {len(reference.trials)}): IQMs, and the probability that "
-        "a run of the "
-        "variant scores higher. A step count is the most that every run of both took; there a run counts with its "
-        "latest validation, or its last ten training episodes."
+        f"Each variant against {reference.label} (n = {len(reference.trials)}): IQMs, and the probability that a run "
+        "of the variant scores higher. A step count is the most that every run of both took; there a run counts with "
+        "its validations, interpolated, or with its last ten training episodes."
     )
     table: list[dict[str, Cell]] = [
         {
@@ -82,7 +81,7 @@ def zoo_section(env: str, variants: list[VariantRuns]) -> Section:
         {
             "Variant": each.label,
             "n": len(each.trials),
-            "Median steps": int(np.median([trial.totals["steps"] for trial in each.trials])),
+            "Median steps": round(np.median([trial.totals["steps"] for trial in each.trials])),
             "Final agent, greedy": estimate([scores_of(each, greedy_return)]),
             f"Runs at or above {score.mean:g}": at_or_above_published(each),
         }
@@ -107,6 +106,11 @@ def zoo_section(env: str, variants: list[VariantRuns]) -> Section:
     return section
 
 
+def _same_method(first: VariantRuns, second: VariantRuns) -> bool:
+    """In one grid a label is one method, even if it is tuned for each environment. Across grids it need not be."""
+    return first.source == second.source or first.agent == second.agent
+
+
 def aggregate_section(tasks: list[Task], colours: Mapping[str, str]) -> Section:
     """The tasks share a validation epsilon. A variant takes part if it has validated runs on all of them."""
     found = [
@@ -116,7 +120,7 @@ def aggregate_section(tasks: list[Task], colours: Mapping[str, str]) -> Section:
     members = {
         label: [(task, each[label]) for task, each in zip(tasks, found, strict=True)]
         for label in found[0]
-        if all(label in each for each in found)
+        if all(label in each and _same_method(each[label], found[0][label]) for each in found)
     }
     scores = {
         label: [task.normalised(scores_of(variant, final_return)) for task, variant in pairs]

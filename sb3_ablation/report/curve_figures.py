@@ -35,7 +35,6 @@ class Chart:
     y_label: str
     panels: list[Panel]
     bounds: Mapping[str, Sequence[float]] = field(default_factory=dict)  # drawn as dashed lines, by variant
-    bound_label: str = "Q bound"
     can_explode: bool = False
 
     def scale(self, labels: Sequence[str]) -> Scale:
@@ -81,8 +80,11 @@ def _overlaid(chart: Chart, labels: list[str], colours: Mapping[str, str]) -> Fi
         row[0].set_ylabel(wrapped(chart.y_label, 34))
         handles = [Line2D([], [], color=colours[label], linewidth=2.5) for label in members]
         texts = [wrapped(label, 25) for label in members]
-        if any(chart.bounds.get(label) for label in members):
-            handles, texts = [*handles, Line2D([], [], **BOUND_STYLE)], [*texts, chart.bound_label]
+        if limits := sorted({limit for label in members for limit in chart.bounds.get(label, ())}):
+            handles, texts = (
+                [*handles, Line2D([], [], **BOUND_STYLE)],
+                [*texts, wrapped(f"Q bound: {', '.join(f'{each:g}' for each in limits)}", 25)],
+            )
         row[-1].legend(handles, texts, loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=8, handlelength=1.5)
     return figure
 
@@ -151,7 +153,7 @@ def curve_pictures(chart: Chart, colours: Mapping[str, str]) -> list[Picture]:
     caption = chart.caption + (" A cross marks where a curve became non-finite." if exploded else "")
     if colours:
         return [as_picture(_overlaid(chart, labels, colours), chart.name, caption)]
-    caption += f" Dashed: the {chart.bound_label}." if any(chart.bounds.values()) else ""
+    caption += " Dashed lines are the bounds of Q." if any(chart.bounds.values()) else ""
     return [
         as_picture(
             _small_multiples(chart, each, labels),

@@ -27,14 +27,14 @@ def _findings(task: Task, summaries: list[Summary]) -> list[str]:
     if known:
         label, worst = max(known, key=lambda pair: pair[1].size.value)
         past = sum(2 * each.past_margin.hits > each.past_margin.total for _, each in known)
-        low, high, margin = worst.feasible
+        low, high, _ = worst.feasible
         if worst.size.value == 0:
             findings.append(f"On {task.title}, Q stays inside its feasible range in a typical run of every variant.")
         else:
             size = "without limit" if math.isinf(worst.size.value) else f"by {worst.size}"
             findings.append(
                 f"On {task.title}, Q leaves its feasible range of {low:g} to {high:g} furthest for {label}, {size}. "
-                f"Variants in which most runs leave it by more than the margin of {margin:g}: {past} of {len(known)}."
+                f"Variants in which most runs leave it by more than their margin: {past} of {len(known)}."
             )
     return findings
 

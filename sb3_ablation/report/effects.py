@@ -35,7 +35,7 @@ def _finding(task: Task, score: str, found: list[Effect], margin: float | None) 
         group = "No effect beyond the margin" if "margin" in each.verdict else each.verdict.capitalize()
         groups[group].append(f"{each.name} {size}" if each.verdict in ("higher", "lower") else each.name)
     parts = [
-        f"{title}{f' of {margin:g}' if 'margin' in title else ''}: {listed(names)}."
+        f"{title}{f' of {margin:g}' if 'margin' in title else ''}: {listed(names, 6)}."
         for title, names in groups.items()
         if names
     ]

@@ -4,6 +4,7 @@ import json
 import shlex
 from collections import Counter
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from sb3_ablation.analysis.bootstrap import RESAMPLES
@@ -11,10 +12,11 @@ from sb3_ablation.analysis.curves import ALIGNMENT_RULE
 from sb3_ablation.analysis.numbers import MIN_RUNS
 from sb3_ablation.grids.expansion import show
 from sb3_ablation.report.document import Bullets, Cell, Code, Heading, Paragraph, Section, Table, listed
-from sb3_ablation.results.loading import Results
+from sb3_ablation.results.loading import Results, VariantRuns
 
 _METHOD = [
-    "The final return is the mean of a run's last five validations, and peak Q is the largest Q-value in any of them. "
+    "The final return is the mean of a run's last five validations, never the untrained one, and peak Q is the "
+    "largest Q-value in any of them. "
     "The area under the curve is the mean validation return over the budget. The best snapshot is chosen by validation "
     "and then scored on fresh episodes.",
     "The IQM is the mean of the middle half of the runs. Its intervals, in brackets, are 95% percentile "
@@ -30,6 +32,15 @@ _METHOD = [
 _MOST_TRACEBACKS = 5
 
 
+def _never_updated(variant: VariantRuns) -> bool:
+    return median(trial.totals["updates"] for trial in variant.trials) == 0
+
+
+def _never_refreshed(variant: VariantRuns) -> bool:
+    steps = median(trial.totals["steps"] for trial in variant.trials)
+    return variant.agent["bootstrap"] != "online" and steps < variant.agent["target_update_interval"]
+
+
 def gaps_section(results: Results) -> Section:
     section, variants = Section(), results.variants
     missing, failed = (sum(len(getattr(each, state)) for each in variants) for state in ("missing", "failed"))
@@ -42,6 +53,14 @@ def gaps_section(results: Results) -> Section:
         section.findings.append(
             f"A variant with under {MIN_RUNS} runs is shown without intervals or tests. The fewest here is {fewest}."
         )
+    for problem, applies in {
+        "No update was made in": _never_updated,
+        "The target network was never refreshed in": _never_refreshed,
+    }.items():
+        if labels := [each.label for each in variants if each.trials and not each.entry.imported and applies(each)]:
+            section.findings.append(
+                f"{problem} most runs of: {listed(list(dict.fromkeys(labels)))}. The budget ended first."
+            )
     if lines := [
         *results.left_out(),
         *(f"Import: {note}" for manifest in results.manifests for note in manifest.notes),
@@ -106,8 +125,8 @@ def method_section(results: Results) -> Section:
             Bullets(lines),
         ]
     section.blocks += [Heading("To reproduce"), Code("\n".join(commands))]
-    if len(versions) > 1:
+    if (known := len(versions.keys() - {"{}"})) > 1:
         section.findings.append(
-            f"The trials come from {len(versions)} different sets of library versions, which are listed below."
+            f"The trials come from {known} different sets of library versions, which are listed below."
         )
     return section

@@ -37,6 +37,8 @@ def who(summary: Summary) -> dict[str, Cell]:
 
 
 def _finding(task: Task, summaries: list[Summary]) -> list[str]:
+    # A target with no max values the random policy, so its return answers another question.
+    summaries = [each for each in summaries if each.variant.agent.get("bootstrap") != "mean"] or summaries
     ranked = sorted(
         (each for each in summaries if not math.isnan(each.final.iqm.value)), key=lambda each: -each.final.iqm.value
     )
@@ -52,7 +54,11 @@ def _finding(task: Task, summaries: list[Summary]) -> list[str]:
     if task.threshold is not None:
         below, total = np.sum([each.below_threshold[:2] for each in ranked], axis=0)
         sentence += f" Runs that end below {task.threshold:g}: {below:,} of {total:,}."
-    return [sentence]
+    schedules = {
+        (each.settings.get("episodes"), each.settings.get("steps"), each.settings["validation"].get("every"))
+        for each in task.variants
+    }
+    return [sentence + " The variants' budgets or validation intervals differ." * (len(schedules) > 1)]
 
 
 def _steps(estimate: Estimate) -> Cell:

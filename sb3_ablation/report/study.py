@@ -25,6 +25,7 @@ _FIGURES = [
     ("return", "without replay, over 500 episodes", [Arm(False, 50, 500)]),
     ("return", "with replay, over 300 episodes", [Arm(True, 1, 300), Arm(True, 200, 300)]),
 ]
+_PLURALS = {HOLDS: "hold", FAILS: "do not hold", INCONCLUSIVE: "are inconclusive"}
 _ONCE = (
     "The authors' script fixes its target network only once: its first refresh assigns the online network and not a "
     "copy, so after C updates there is no target network."
@@ -46,12 +47,17 @@ def _deciding(claim: Claim, most: int) -> str:
 def _claims(claims: list[Claim]) -> Section:
     if not claims:
         return Section()
-    numbers = {
-        verdict: [str(each.number) for each in claims if each.verdict == verdict]
-        for verdict in (HOLDS, FAILS, INCONCLUSIVE)
-    }
-    tally = " ".join(f"{verdict.capitalize()}: {', '.join(found)}." for verdict, found in numbers.items() if found)
-    findings = [f"These runs test {len(claims)} of the 2019 post's 11 claims. {tally}"]
+    numbers = {verdict: [str(each.number) for each in claims if each.verdict == verdict] for verdict in _PLURALS}
+    tally = [
+        f"Claim {found[0]} {'is ' * (verdict == INCONCLUSIVE)}{verdict}."
+        if len(found) == 1
+        else f"Claims {', '.join(found)} {_PLURALS[verdict]}."
+        for verdict, found in numbers.items()
+        if found
+    ]
+    findings = [
+        f"These runs test {len(claims)} of the 2019 post's 11 claims, which are listed below. {' '.join(tally)}"
+    ]
     findings += [
         f"Does not hold, claim {each.number}: {each.text} We measure {_deciding(each, 1)}."
         for each in claims

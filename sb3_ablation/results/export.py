@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sb3_ablation.grids.expansion import show
+from sb3_ablation.grids.schema import path_of
 from sb3_ablation.results.loading import Results, VariantRuns
 
 _FIRST = ["env", "variant", "seed", "episode", "step", "updates", "return", "max_q"]
@@ -20,24 +21,33 @@ def as_csv_text(value: Any) -> Any:
     )
 
 
-def _frame(variant: VariantRuns) -> pd.DataFrame:
+def _setting(variant: VariantRuns, key: str) -> Any:
+    """A swept key's value, also for a variant from a grid that did not sweep it. Empty if it has none."""
+    value: Any = variant.settings
+    for part in path_of(key):
+        value = value.get(part, "") if isinstance(value, dict) else ""
+    value = next((cell[key] for cell in variant.entry.cells if key in cell), value)
+    return value if isinstance(value, int | float) else show(value)
+
+
+def _frame(variant: VariantRuns, swept_keys: list[str]) -> pd.DataFrame:
     trials = [trial for trial in variant.trials if len(trial.validations)]
     frame = pd.DataFrame(np.concatenate([trial.validations for trial in trials]))
-    swept = {key: value for cell in variant.entry.cells[:1] for key, value in cell.items() if key != "variant"}
-    swept = {key: value if isinstance(value, int | float) else show(value) for key, value in swept.items()}
+    swept = {key: _setting(variant, key) for key in swept_keys}
     seeds = np.repeat([trial.seed for trial in trials], [len(trial.validations) for trial in trials])
     epsilon = variant.settings["validation"]["epsilon"]
     return frame.assign(env=variant.env, variant=variant.label, seed=seeds, validation_epsilon=epsilon, **swept)
 
 
 def tidy_frame(results: Results, nan_as_text: bool = False) -> pd.DataFrame:
-    frames = [_frame(each) for each in results.variants if any(len(trial.validations) for trial in each.trials)]
+    cells = (cell for manifest in results.manifests for entry in manifest.variants[:1] for cell in entry.cells)
+    swept = list(dict.fromkeys(key for cell in cells for key in cell if key != "variant"))
+    frames = [_frame(each, swept) for each in results.variants if any(len(trial.validations) for trial in each.trials)]
     if nan_as_text:  # before the frames are joined, which fills the columns that a variant lacks with NaN too
         frames = [
             frame.astype(object).where(frame.notna(), "nan") if frame.isna().any(axis=None) else frame
             for frame in frames
         ]
-    swept = [key for each in results.variants for cell in each.entry.cells[:1] for key in cell]
     frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
     return frame.reindex(columns=list(dict.fromkeys([*_FIRST, *swept, *frame.columns])))
 

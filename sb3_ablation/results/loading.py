@@ -21,6 +21,7 @@ class VariantRuns:
     label: str
     entry: VariantEntry
     source: int  # the index of the first folder that holds it
+    cells: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # those that it fills in each folder's grid
     trials: list[Trial] = field(default_factory=list)
     missing: list[int] = field(default_factory=list)  # seeds
     failed: dict[int, str] = field(default_factory=dict)  # the traceback, by seed
@@ -48,7 +49,11 @@ class Results:
 
     @property
     def name(self) -> str:
-        return "+".join(dict.fromkeys(manifest.name for manifest in self.manifests))
+        """The grid's name. Under results/ it is the folder's, since several there can hold one grid."""
+        pairs = zip(self.folders, self.manifests, strict=True)
+        return "+".join(
+            dict.fromkeys(folder.name if folder.parent.name == "results" else grid.name for folder, grid in pairs)
+        )[:100]
 
     def left_out(self) -> list[str]:
         """A line for each group of trials that is missing, failed or superseded."""
@@ -112,11 +117,13 @@ def load_results(*folders: str | PathLike[str]) -> Results:
     paths = dict.fromkeys(folder.resolve() for root in folders or ["results"] for folder in folders_under(Path(root)))
     stores = [Store(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path) for path in paths]
     manifests = [store.manifest() for store in stores]
+    names = [store.folder.name for store in stores]
+    names = names if len(set(names)) == len(names) else [store.folder.as_posix() for store in stores]
     variants: dict[str, VariantRuns] = {}
     planned: dict[str, dict[str, int]] = {}
     for source, manifest in enumerate(manifests):
         for entry in manifest.variants:
-            variants.setdefault(entry.key, VariantRuns(entry.label, entry, source))
+            variants.setdefault(entry.key, VariantRuns(entry.label, entry, source)).cells[names[source]] = entry.cells
             planned.setdefault(entry.key, {}).update({trial_id: seed for seed, trial_id in entry.trials})
     holders: dict[str, list[Store]] = {}
     failures: dict[str, str] = {}
@@ -143,18 +150,16 @@ def load_results(*folders: str | PathLike[str]) -> Results:
                     variant.failed[seed] = failures[trial_id]
                 else:
                     variant.missing.append(seed)
-    _tell_apart(list(variants.values()), stores)
+    _tell_apart(list(variants.values()), names)
     superseded = _describe_superseded({trial_id: held[0] for trial_id, held in holders.items()})
     return Results([store.folder for store in stores], manifests, list(variants.values()), superseded, files)
 
 
-def _tell_apart(variants: list[VariantRuns], stores: list[Store]) -> None:
+def _tell_apart(variants: list[VariantRuns], folder_names: list[str]) -> None:
     """Prefix labels with their folder, if one label would otherwise stand for two different settings."""
     if max(Counter((each.env, each.label) for each in variants).values(), default=1) > 1:
-        names = [store.folder.name for store in stores]
-        names = names if len(set(names)) == len(names) else [store.folder.as_posix() for store in stores]
         for variant in variants:
-            variant.label = f"{names[variant.source]}: {variant.label}"
+            variant.label = f"{folder_names[variant.source]}: {variant.label}"
 
 
 def _describe_superseded(holders: dict[str, Store]) -> list[str]:

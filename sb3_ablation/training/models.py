@@ -12,7 +12,8 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import LinearSchedule
 
-from sb3_ablation.agent.dqn import AblationDQN, check_spaces, find_policy
+from sb3_ablation.agent.dqn import AblationDQN, find_policy
+from sb3_ablation.agent.refusals import check_spaces
 from sb3_ablation.envs.making import make_env
 from sb3_ablation.envs.names import import_name
 from sb3_ablation.errors import InputError

@@ -19,7 +19,15 @@ class _StopAfterEpisodes(BaseCallback):
         self._episodes = episodes
 
     def _on_step(self) -> bool:
-        return self.model._episode_num < self._episodes
+        model: Any = self.model
+        if model._episode_num < self._episodes:
+            return True
+        # Unless a rollout has just ended, the last transitions are still waiting for their updates.
+        waiting = self.locals["num_collected_steps"] - 1
+        updates = model.gradient_steps if model.gradient_steps >= 0 else waiting
+        if waiting and updates and model.num_timesteps - 1 > model.learning_starts:
+            model.train(updates, model.batch_size)
+        return False
 
     def _on_training_end(self) -> None:
         self.model.num_timesteps -= 1

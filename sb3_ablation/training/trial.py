@@ -13,9 +13,10 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3 import DQN
 
-from sb3_ablation.agent.dqn import AblationDQN, check_spaces
+from sb3_ablation.agent.dqn import AblationDQN
 from sb3_ablation.agent.path import choose_path
 from sb3_ablation.agent.playing import Player
+from sb3_ablation.agent.refusals import check_spaces
 from sb3_ablation.agent.validation import ValidationCallback
 from sb3_ablation.envs.making import make_env
 from sb3_ablation.errors import InputError

@@ -11,7 +11,7 @@ import numpy as np
 from sb3_ablation.errors import InputError
 from sb3_ablation.grids.expansion import digest, short_name, show
 from sb3_ablation.results.format import Manifest, Trial, VariantEntry, as_records, encode_trial
-from sb3_ablation.results.store import Store
+from sb3_ablation.results.store import MANIFEST, Store
 from sb3_ablation.zoo.logs import ZooRun, find_runs, read_run
 
 
@@ -63,7 +63,9 @@ def _labels(groups: dict[str, dict[str, ZooRun]]) -> dict[str, str]:
 def import_zoo(folder: str | PathLike[str], out: str | PathLike[str]) -> Manifest:
     """Import every DQN run under `folder`, grouped by its settings. The manifest's notes say what was left out."""
     root, store = Path(folder), Store(Path(out))
-    store.refuse_newer_format()
+    command = shlex.join(["sb3-ablation", "import-zoo", root.as_posix()])
+    if (store.folder / MANIFEST).exists() and store.manifest().command != command:
+        raise InputError(f"{out}: holds other results, which this would hide. Import to a new folder, and report both.")
     groups: dict[str, dict[str, ZooRun]] = {}
     notes = []
 
@@ -100,7 +102,6 @@ def import_zoo(folder: str | PathLike[str], out: str | PathLike[str]) -> Manifes
         )
         notes += [f"{name(run.folder)}: {note}." for run in groups[key].values() for note in run.notes]
         trials += own
-    command = shlex.join(["sb3-ablation", "import-zoo", root.as_posix()])
     manifest = Manifest(store.folder.resolve().name, "DQN runs imported from RL Zoo logs.", command, {}, entries, notes)
     store.begin(manifest)
     for trial in trials:

@@ -74,6 +74,8 @@ def apply_td_rule(agent: Record) -> float:
         for i in range(size):
             store(gradient, i, column, zeros(LANES))
     for i in range(size):
+        if not 0 <= actions[i] < n_actions:
+            raise IndexError("The replay buffer holds an action that this model does not have.")
         goal = returns[i] + discounts[i] * next_value(bootstrap, online, target, i, n_actions)
         error = errors[i] = element(q, i, actions[i]) - goal
         slope = -cap if error < -cap else error

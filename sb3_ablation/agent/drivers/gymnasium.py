@@ -6,6 +6,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from sb3_ablation.agent.compiled.schedule import BUDGET_SPENT, ROLLOUT_OVER
 from sb3_ablation.agent.compiled_network import CompiledNetwork
 from sb3_ablation.agent.drivers.session import Session
+from sb3_ablation.agent.drivers.vector import take_in
 
 
 def drive(session: Session) -> bool:
@@ -14,9 +15,10 @@ def drive(session: Session) -> bool:
     network, kernels, address = learner.network, learner.kernels, learner.address
     assert isinstance(vector, DummyVecEnv) and isinstance(network, CompiledNetwork)
     env, attributes, dtype = vector.envs[0], vars(model), vector.observation_space.dtype
-    # Copying an array is quicker than making one.
-    action_arrays, done_arrays = list(np.arange(learner.n_actions)[:, None]), list(np.array([[False], [True]]))
-    as_numpy = list(np.arange(learner.n_actions))
+    # Callbacks share these, so an edit, which this driver would ignore, raises an error.
+    all_actions, both_dones = np.arange(learner.n_actions), np.array([False, True])
+    all_actions.flags.writeable = both_dones.flags.writeable = False
+    as_numpy, action_arrays, done_arrays = list(all_actions), list(all_actions[:, None]), list(both_dones[:, None])
     steps, episodes, going = model.num_timesteps, model._episode_num, True
     observation = np.asarray(model._last_obs)[0]
     network.observation[...] = observation
@@ -33,22 +35,16 @@ def drive(session: Session) -> bool:
                 info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
                 if done:
                     info["terminal_observation"] = reached
-                new_obs, actions = np.array(observation, dtype)[None], action_arrays[action].copy()
+                new_obs, rewards = np.array(observation, dtype)[None], np.array([reward], np.float32)
+                outcome = new_obs, rewards, done_arrays[done], [info]
                 attributes["num_timesteps"] = steps
-                callback.update_locals(
-                    {
-                        "env": vector,
-                        "replay_buffer": model.replay_buffer,
-                        "actions": actions,
-                        "buffer_actions": actions,
-                        "new_obs": new_obs,
-                        "rewards": (rewards := np.array([reward], np.float32)),
-                        "dones": done_arrays[done].copy(),
-                        "infos": [info],
-                    }
-                )
+                callback.update_locals(session.step_locals(action_arrays[action], *outcome))
                 going = callback.on_step()
-                reward, attributes["_last_obs"] = rewards[0], new_obs  # SB3 stores a reward that a callback edits
+                learner.notice_changes()
+                reward, observation = rewards[0], new_obs[0]  # SB3 stores them as a callback leaves them
+                if learner.stale:  # the changed model may need another path, and that driver suits any
+                    return take_in(session, action_arrays[action], outcome, going)
+                reached, attributes["_last_obs"] = info["terminal_observation"] if done else observation, new_obs
             network.next_observation[...] = reached
             events = kernels.observe(address, action, float(reward), bool(terminated), bool(truncated))
             if learner.has_python_schedules:
@@ -60,11 +56,8 @@ def drive(session: Session) -> bool:
             if not going:
                 return True
             if events & ROLLOUT_OVER:
-                if callback is not None:
-                    callback.on_rollout_end()
-                if learner.stale:  # a callback changed the model, and this update must already see it
-                    learner.publish()
-                    learner.rebind()
+                if session.has_rollout_hooks or learner.stale:
+                    session.end_rollout()
                 learner.network.train()
             if steps >= session.pause_step or episodes >= session.pause_episode:
                 session.pause()
@@ -72,8 +65,8 @@ def drive(session: Session) -> bool:
                 learner.publish()
             if events & BUDGET_SPENT:
                 return True
-            if events & ROLLOUT_OVER and callback is not None:
-                callback.on_rollout_start()
+            if events & ROLLOUT_OVER and session.has_rollout_hooks:
+                session.start_rollout()
         return False
     finally:
         attributes["_last_obs"] = np.array([observation], dtype)

@@ -28,6 +28,11 @@ def _only_pauses(callback: BaseCallback) -> bool:
     return isinstance(callback, PausingCallback) and all(hooks_kept)
 
 
+def _has_rollout_hooks(callback: BaseCallback) -> bool:
+    hooks = (f"{prefix}on_rollout_{edge}" for prefix in ("", "_") for edge in ("start", "end"))
+    return any(getattr(getattr(callback, hook), "__func__", None) is not getattr(BaseCallback, hook) for hook in hooks)
+
+
 class Session:
     """One call of `learn`."""
 
@@ -43,10 +48,48 @@ class Session:
         if len(others) > 1:
             self.per_step = CallbackList(others)
             self.per_step.model = self.model
+        self.has_rollout_hooks = any(_has_rollout_hooks(member) for member in others)
         self._log_interval = log_interval if self.model.logger.output_formats or others else None
         self._may_stall = self.model._total_episodes is not None and not all(self.env.env_is_wrapped(TimeLimit))
         self._last_episode_end = self.model.num_timesteps
+        learner.notice_changes()  # callbacks have already seen training start
         self.pause()
+
+    def step_locals(self, actions: Any, new_obs: Any, rewards: Any, dones: Any, infos: Any) -> dict[str, Any]:
+        """What callbacks find in SB3's own loop."""
+        return {
+            "env": self.env,
+            "replay_buffer": self.model.replay_buffer,
+            "actions": actions,
+            "buffer_actions": actions,
+            "new_obs": new_obs,
+            "rewards": rewards,
+            "dones": dones,
+            "infos": infos,
+        }
+
+    def start_rollout(self) -> None:
+        if self.has_rollout_hooks and self.per_step is not None:
+            self.per_step.on_rollout_start()
+            self.learner.notice_changes()
+
+    def end_rollout(self) -> None:
+        """Afterwards the learner is up to date, so that the updates which follow see a callback's changes."""
+        if self.has_rollout_hooks and self.per_step is not None:
+            self.learner.publish()
+            self.per_step.on_rollout_end()
+            self.learner.notice_changes()
+        if self.learner.stale:
+            self.learner.publish()
+            self.learner.rebind()
+
+    def train_through_model(self) -> None:
+        """Make the due updates by the model's `train`, which a subclass may replace with one that counts for itself."""
+        model, learner = self.model, self.learner
+        if due := int(learner.clock["updates_due"]):
+            learner.clock["updates_due"] = model._updates_due = 0
+            model.train(due, model.batch_size)
+            learner.clock["updates"] = model._n_updates
 
     def pause(self) -> None:
         """Let the pausing callbacks act, and note the step and the episode count of the next pause."""
@@ -59,6 +102,8 @@ class Session:
             step, episode = callback.next_pause()
             steps.append(step)
             episodes.append(episode)
+        if self.has_foreign_callbacks:
+            self.learner.notice_changes()
         if self._may_stall:
             steps.append(self._last_episode_end + LONGEST_UNLIMITED_EPISODE * model.n_envs)
             if model.num_timesteps >= steps[-1]:

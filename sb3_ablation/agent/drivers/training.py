@@ -10,10 +10,8 @@ _DRIVERS = {"compiled": compiled.drive, "gymnasium": gymnasium.drive, "vector": 
 
 def drive(session: Session) -> None:
     model, learner = session.model, session.learner
-    if model._updates_due:  # a callback stopped the last call of learn before them
-        model.train(model._updates_due)
-    if session.per_step is not None:
-        session.per_step.on_rollout_start()
+    session.train_through_model()  # any updates before which a callback stopped the last call of learn
+    session.start_rollout()
     over = False
     while not over:
         if learner.stale:
@@ -24,8 +22,10 @@ def drive(session: Session) -> None:
         model.training_path = path
         if path.driver != "vector" and not session.has_foreign_callbacks:
             learner.remember_target_values()
-        over = _DRIVERS[path.driver](session)
-        learner.publish()
+        try:
+            over = _DRIVERS[path.driver](session)
+        finally:  # a model is often saved after Ctrl-C
+            learner.publish()
     if learner.stale:
         learner.rebind()
     session.pause()

@@ -6,11 +6,15 @@ import numpy as np
 
 from sb3_ablation.agent.compiled.schedule import BUDGET_SPENT, REFRESH_TARGET, ROLLOUT_OVER
 from sb3_ablation.agent.drivers.session import Session
+from sb3_ablation.agent.path import overrides
 
 
-def _choose_actions(session: Session) -> np.ndarray:
+def _choose_actions(session: Session, by_predict: bool) -> np.ndarray:
     """One coin decides for all the environments, as in SB3."""
     model, learner = session.model, session.learner
+    if by_predict and model.num_timesteps >= model.learning_starts:
+        assert model._last_obs is not None
+        return model.predict(model._last_obs, deterministic=False)[0]
     first = learner.kernels.explore_in_training(learner.address)
     if first < 0:
         return learner.network.greedy_actions(model._last_obs)
@@ -18,43 +22,45 @@ def _choose_actions(session: Session) -> np.ndarray:
     return np.array([first, *others])
 
 
+def take_in(session: Session, actions: np.ndarray, outcome: tuple[Any, ...], going: bool) -> bool:
+    """Store and learn from a step that the callbacks have seen. Returns whether training is over."""
+    model, learner = session.model, session.learner
+    new_obs, rewards, dones, infos = outcome
+    if learner.stale:
+        learner.rebind()
+    assert model.replay_buffer is not None
+    model._store_transition(model.replay_buffer, actions, new_obs, rewards, dones, infos)
+    learner.follow_buffer()
+    events = learner.kernels.count_step(learner.address, int(dones.sum()))
+    learner.follow_python_schedules()
+    if events & REFRESH_TARGET:
+        learner.network.refresh_target()
+    learner.publish()
+    if dones.any():
+        session.log_infos(infos, dones)
+    if not going:
+        return True
+    if events & ROLLOUT_OVER:
+        session.end_rollout()
+        session.train_through_model()
+    if model.num_timesteps >= session.pause_step or model._episode_num >= session.pause_episode:
+        session.pause()
+    if events & ROLLOUT_OVER and not events & BUDGET_SPENT:
+        session.start_rollout()
+    return bool(events & BUDGET_SPENT)
+
+
 def drive(session: Session) -> bool:
     model, learner, callback, env = session.model, session.learner, session.per_step, session.env
-    going = True
-    while True:
-        if learner.stale:
-            learner.rebind()
-        replay_buffer = model.replay_buffer
-        assert replay_buffer is not None
-        actions = buffer_actions = _choose_actions(session)
-        new_obs: Any
-        new_obs, rewards, dones, infos = env.step(actions)
+    going, by_predict = True, overrides(model, "predict")
+    while not learner.stale:
+        actions = _choose_actions(session, by_predict)
+        outcome = env.step(actions)
         model.num_timesteps += env.num_envs
         if callback is not None:
-            callback.update_locals(locals())
+            callback.update_locals(session.step_locals(actions, *outcome))
             going = callback.on_step()
-        model._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
-        learner.follow_buffer()
-        events = learner.kernels.count_step(learner.address, int(dones.sum()))
-        learner.follow_python_schedules()
-        if events & REFRESH_TARGET:
-            learner.network.refresh_target()
-        learner.publish()
-        if dones.any():
-            session.log_infos(infos, dones)
-        if not going:
+            learner.notice_changes()
+        if take_in(session, actions, outcome, going):
             return True
-        if events & ROLLOUT_OVER:
-            if callback is not None:
-                callback.on_rollout_end()
-            if learner.stale:
-                learner.rebind()
-            if model._updates_due:
-                model.train(model._updates_due, model.batch_size)
-                learner.clock["updates_due"] = 0  # an overriding train need not know of it
-        if model.num_timesteps >= session.pause_step or model._episode_num >= session.pause_episode:
-            session.pause()
-        if events & BUDGET_SPENT:
-            return True
-        if events & ROLLOUT_OVER and callback is not None:
-            callback.on_rollout_start()
+    return False

@@ -12,6 +12,7 @@ agent:
   train_freq: 1
   max_grad_norm: off
   exploration_steps: 1000
+  target_update_interval: 100   # the sweep overrides it; a grid that extends this one with another sweep gets it
 sweep:
   replay: [on, off]
   target_update_interval: [1, 50, 100, 200, 500]    # C; 1 is no target network

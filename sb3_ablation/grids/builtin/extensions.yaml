@@ -1,7 +1,5 @@
 description: Five later tricks, each added alone to the study's full DQN.
 extends: default
-agent:
-  target_update_interval: 100
 sweep: {}
 variants:
   DQN: {}
