@@ -164,8 +164,8 @@ class AgentSettings(Algorithm):
     def _refuse_what_a_trial_cannot_mean(self) -> Self:
         if self.replay and self.buffer_size < self.batch_size:
             raise ValueError(
-                f"buffer_size: {self.buffer_size} is smaller than batch_size {self.batch_size}. "
-                "Raise it, or write replay: false to learn from one transition at a time."
+                f"buffer_size: {self.buffer_size} is smaller than batch_size {self.batch_size}. Raise it, or write "
+                "replay: false to learn from one transition at a time."
             )
         if self.engine == "sb3":
             mapped = ("replay", "exploration_steps", "engine")

@@ -13,8 +13,8 @@ from sb3_ablation.results.loading import VariantRuns
 
 MOST_POINTS = 61
 ALIGNMENT_RULE = (
-    "At each position a run counts with its latest measurement. A run that has ended keeps its last one, so no run is "
-    "dropped, and a curve goes on to the end of its variant's longest run."
+    "At each position a run counts with its latest measurement. A run that has ended keeps its last one, so no run "
+    "is dropped, and a curve goes on to the end of its variant's longest run."
 )
 
 

@@ -71,11 +71,9 @@ def zoo_section(env: str, variants: list[VariantRuns]) -> Section:
     score, budget = SCORES[env], HYPERPARAMETERS[env]["n_timesteps"]
     published = f"{score.mean:g} (n = 1, greedy, after {budget:,} steps on {score.measured_on})"
     text = (
-        f"The RL Zoo's tuned DQN scores {published}; source: {SOURCE}. Its standard deviation of "
-        f"{score.deviation:g} is over "
-        "that one agent's evaluation episodes, not over runs. Only greedy returns of final agents are set "
-        "beside it, and "
-        "budgets may differ. An altered environment is not compared."
+        f"The RL Zoo's tuned DQN scores {published}; source: {SOURCE}. Its standard deviation of {score.deviation:g} "
+        "is over that one agent's evaluation episodes, not over runs. Only greedy returns of final agents are set "
+        "beside it, and budgets may differ. An altered environment is not compared."
     )
     rows: list[dict[str, Cell]] = [
         {

@@ -143,8 +143,8 @@ def curve_pictures(chart: Chart, colours: Mapping[str, str]) -> list[Picture]:
     exploded = any(not np.isfinite(each.y).all() for panel in chart.panels for each in panel.curves.values() if each)
     if len(labels) > MOST_MULTIPLES:
         caption = (
-            f"{chart.caption} Colour shows the centre alone. Black is non-finite, and a red mark on the "
-            "scale is a bound."
+            f"{chart.caption} Colour shows the centre alone. Black is non-finite, and a red mark on the scale is a "
+            "bound."
         )
         return [
             as_picture(_heat_map(chart, each, labels), f"{chart.name}-{slug(each.x_label)}", caption)

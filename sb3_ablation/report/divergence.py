@@ -57,9 +57,8 @@ def _early_peak_finding(task: Task) -> list[str]:
         (False, False): "So the evidence on both is inconclusive",
     }
     return [
-        f"Maximisation bias or representation? With no target network, Q overshoots by a mean of {peak.overshoot}. "
-        f"A target with no max leaves {no_max.overshoot}, or {no_max.remaining_share:.0%} of it. LayerNorm, "
-        "which keeps "
+        f"Maximisation bias or representation? With no target network, Q overshoots by a mean of {peak.overshoot}. A "
+        f"target with no max leaves {no_max.overshoot}, or {no_max.remaining_share:.0%} of it. LayerNorm, which keeps "
         f"the max, leaves {norm.overshoot}, or {norm.remaining_share:.0%}. {answers[no_max.lowers, norm.lowers]}"
         + (", and the max cannot be the whole cause." if no_max.leaves_some else ".")
         + " The target with no max values the random policy, so its return is not comparable."
@@ -125,8 +124,8 @@ def divergence_section(task: Task, summaries: list[Summary], colours: Mapping[st
     section.blocks += [picture for chart in _charts(task, summaries) for picture in curve_pictures(chart, colours)]
     if any_known:
         caption = (
-            "How far Q left its feasible range once updates had begun (IQM), and the runs at each degree, with "
-            "95% intervals."
+            "How far Q left its feasible range once updates had begun (IQM), and the runs at each degree, with 95% "
+            "intervals."
         )
         if any(each.entry.imported for each in task.variants):
             caption += " For imported runs, Q is measured on their saved agents only."

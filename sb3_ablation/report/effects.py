@@ -70,9 +70,8 @@ def effects_section(task: Task) -> Section:
                 section.findings += _finding(task, title, found, margin)
     if section.blocks:
         explanation = (
-            "Each level is compared with its switch's first, and averaged over the other switches. A row "
-            "with an x is an "
-            f"interaction: how much one switch's effect changes with the other. Tests need {MIN_RUNS} seeds."
+            "Each level is compared with its switch's first, and averaged over the other switches. A row with an x "
+            f"is an interaction: how much one switch's effect changes with the other. Tests need {MIN_RUNS} seeds."
         )
         section.blocks[:0] = [Heading("Effects of the switches", 3), Paragraph(explanation)]
     return section

@@ -16,17 +16,15 @@ from sb3_ablation.results.loading import Results, VariantRuns
 
 _METHOD = [
     "The final return is the mean of a run's last five validations, never the untrained one, and peak Q is the "
-    "largest Q-value in any of them. "
-    "The area under the curve is the mean validation return over the budget. The best snapshot is chosen by validation "
-    "and then scored on fresh episodes.",
-    "The IQM is the mean of the middle half of the runs. Its intervals, in brackets, are 95% percentile "
-    "intervals from "
-    f"{RESAMPLES:,} resamples of rliable's stratified bootstrap. With 5 runs they cover only about 89% of the time, "
-    f"and under {MIN_RUNS} runs none is given. Shares have Clopper-Pearson intervals.",
+    "largest Q-value in any of them. The area under the curve is the mean validation return over the budget. The "
+    "best snapshot is chosen by validation and then scored on fresh episodes.",
+    "The IQM is the mean of the middle half of the runs. Its intervals, in brackets, are 95% percentile intervals "
+    f"from {RESAMPLES:,} resamples of rliable's stratified bootstrap. With 5 runs they cover only about 89% of the "
+    f"time, and under {MIN_RUNS} runs none is given. Shares have Clopper-Pearson intervals.",
     "Effects are differences of means, paired by seed, with 95% t intervals and Holm's correction within each table. "
     "No effect is claimed only if the interval lies inside the stated margin.",
-    "A non-finite Q ranks above every number. Q's feasible range is the reward range, widened to include 0, "
-    "over 1 - gamma.",
+    "A non-finite Q ranks above every number. Q's feasible range is the reward range, widened to include 0, over 1 - "
+    "gamma.",
     ALIGNMENT_RULE,
 ]
 _MOST_TRACEBACKS = 5

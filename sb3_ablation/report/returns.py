@@ -14,8 +14,8 @@ from sb3_ablation.report.document import Block, Cell, Heading, Section, Table, s
 from sb3_ablation.report.interval_figures import Column, interval_pictures
 
 BANDS = (
-    "Lines are IQMs with pointwise 95% intervals, dotted once most runs have ended. "
-    "Under five runs, thin lines are the runs."
+    "Lines are IQMs with pointwise 95% intervals, dotted once most runs have ended. Under five runs, thin lines are "
+    "the runs."
 )
 
 
@@ -132,7 +132,7 @@ def returns_section(task: Task, summaries: list[Summary], colours: Mapping[str, 
         Table(f"{name}-scores", f"IQMs over runs, with 95% intervals. Returns are from validation ({kind}).", scores),
         Table(
             f"{name}-aggregates",
-            f"Other aggregates of the final return, and the IQM of the final agent's greedy return. The gap is on a "
+            "Other aggregates of the final return, and the IQM of the final agent's greedy return. The gap is on a "
             f"scale from {low:g} to {high:g}: {task.score_rule}.",
             aggregates,
         ),

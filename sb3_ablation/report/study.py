@@ -92,8 +92,8 @@ def _claims(claims: list[Claim]) -> Section:
     ]
     rule = (
         "A claim holds if every one of its intervals lies inside the required range, and does not hold if one lies "
-        "wholly outside. Intervals are t intervals over seeds, at 95% for each claim as a whole (Bonferroni). If a run "
-        "is non-finite, the median and its order-statistic interval are used."
+        "wholly outside. Intervals are t intervals over seeds, at 95% for each claim as a whole (Bonferroni). If a "
+        "run is non-finite, the median and its order-statistic interval are used."
     )
     return Section(
         findings,
@@ -134,7 +134,7 @@ def _frozen_once_finding(arms: Mapping[Arm, VariantRuns]) -> list[str]:
     )
     theirs = ", ".join(f"{peak[0]:g}" for arm in lagged if (peak := PUBLISHED[arm].peak_q))
     return [
-        f"With replay and the target frozen only once, as in the authors' script, the mean peak Q at C = "
+        "With replay and the target frozen only once, as in the authors' script, the mean peak Q at C = "
         f"{', '.join(str(arm.interval) for arm in lagged)} is {ours}. They published {theirs}."
     ]
 
@@ -184,8 +184,8 @@ def study_section(results: Results, colours: Mapping[str, str]) -> Section:
     ]
     if any(arm.frozen_once for arm in arms):
         difference = (
-            f"{_ONCE} Variants with freeze_target_once model that, and get no verdicts. They do not model its "
-            "other departures:"
+            f"{_ONCE} Variants with freeze_target_once model that, and get no verdicts. They do not model its other "
+            "departures:"
         )
     else:
         difference = (

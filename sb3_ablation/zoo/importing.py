@@ -83,8 +83,8 @@ def import_zoo(folder: str | PathLike[str], out: str | PathLike[str]) -> Manifes
         group = groups.setdefault(key, {})
         if twin := next((each for each in group.values() if each.seed == run.seed), None):
             run.notes.append(
-                f"repeats the seed of {name(twin.folder)} with other results; both are kept, but they are "
-                "not independent"
+                f"repeats the seed of {name(twin.folder)} with other results; both are kept, but they are not "
+                "independent"
             )
         if (first := group.setdefault(digest([key, run.seed, content]), run)) is not run:
             notes.append(f"{name(path)} is left out: it has the settings, seed and results of {name(first.folder)}.")

@@ -112,8 +112,8 @@ def _read_monitor(path: Path) -> pd.DataFrame:
     )
     if wrong.any():
         raise InputError(
-            f"{path.name}, episode {wrong.to_numpy().argmax() + 1}: a value is missing or out of order, or the "
-            "length is no count"
+            f"{path.name}, episode {wrong.to_numpy().argmax() + 1}: a value is missing or out of order, or the length "
+            "is no count"
         )
     return frame
 
