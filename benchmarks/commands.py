@@ -47,8 +47,8 @@ def _row(what: str, words: str, repeats: int = 1, status: int = 0, against: Row 
     return {
         "Command": what,
         "Seconds": f"{seconds:.2f}",
-        "Parent, MB": f"{parent or '':.4}",
-        "Worker, MB": f"{worker or '':.4}",
+        "Parent, MB": f"{parent:.0f}" if parent else "",
+        "Worker, MB": f"{worker:.0f}" if worker else "",
         "Ratio": ratio,
     }
 

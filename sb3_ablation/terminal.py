@@ -4,7 +4,7 @@ import math
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import yaml
@@ -17,8 +17,9 @@ from sb3_ablation.analysis.bootstrap import iqm
 from sb3_ablation.analysis.numbers import show_number
 from sb3_ablation.analysis.scores import final_return, peak_q
 from sb3_ablation.grids.loading import Grid
-from sb3_ablation.results.loading import load_results
-from sb3_ablation.training.run import RunSummary
+from sb3_ablation.results.format import Damaged, VariantEntry
+from sb3_ablation.results.store import Store
+from sb3_ablation.training.run import RunSummary, manifest_of
 
 _MOST_LINES = 60
 
@@ -77,16 +78,27 @@ def show_plan(summary: RunSummary) -> None:
     print(f"{summary.to_do} of {summary.planned} trials are left to run in {summary.folder}.")
 
 
+def _scores(store: Store, variant: VariantEntry) -> np.ndarray:
+    """A trial at a time, so that memory stays flat."""
+    rows = []
+    for _, trial_id in variant.trials:
+        with suppress(Damaged):  # it failed, or is another shard's
+            trial = store.read(trial_id)
+            rows.append((final_return(trial), peak_q(trial)))
+    return np.array(rows)
+
+
 def show_summary(summary: RunSummary) -> None:
-    results = load_results(summary.folder)
+    store = Store(summary.folder)
+    variants = manifest_of(summary.grid).variants
     names = (Column(name, overflow="fold") for name in ("Environment", "Variant"))
     table = Table(*names, *(Column(name, justify="right") for name in ("n", "Final return", "Peak Q")), box=None)
-    for variant in results.variants[:_MOST_LINES]:
-        scores = (np.array([score(trial) for trial in variant.trials]) for score in (final_return, peak_q))
-        cells = (show_number(float(iqm(values))) if len(values) else "" for values in scores)
-        table.add_row(Text(variant.env), Text(variant.label), str(len(variant.trials)), *cells)
+    for variant in variants[:_MOST_LINES]:
+        scores = _scores(store, variant)
+        cells = map(show_number, iqm(scores.T)) if len(scores) else ()
+        table.add_row(Text(variant.settings["env"]), Text(variant.label), str(len(scores)), *cells)
     Console(width=None if sys.stdout.isatty() else 200).print(table)
-    more = len(results.variants) - _MOST_LINES
+    more = len(variants) - _MOST_LINES
     print("Scores are interquartile means over seeds." + (f" The report has {more} more variants." if more > 0 else ""))
     for label, seed, traceback in summary.failed[:_MOST_LINES]:
         print(f"Failed: {label}, seed {seed}: {traceback.strip().splitlines()[-1]}", file=sys.stderr)

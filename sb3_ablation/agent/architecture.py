@@ -1,6 +1,7 @@
 """Read a torch policy as a network that the kernels compute exactly, or say why it is not one."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from gymnasium import spaces
@@ -34,9 +35,14 @@ class Architecture:
     dueling: bool
 
 
+@cache
+def _methods(kind: type) -> frozenset[str]:
+    return frozenset(name for name in dir(kind) if callable(getattr(kind, name, None)))
+
+
 def is_patched(thing: object) -> bool:
     """Whether one of the object's methods was replaced on the instance."""
-    return any(callable(getattr(type(thing), name, None)) for name in vars(thing))
+    return not _methods(type(thing)).isdisjoint(vars(thing))  # type: ignore[arg-type]
 
 
 def _read_layers(network: nn.Module) -> tuple[list[Layer], bool]:

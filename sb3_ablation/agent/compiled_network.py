@@ -30,7 +30,7 @@ def _stride(columns: int) -> int:
 
 def _aligned_zeros(count: int) -> np.ndarray:
     spare = np.zeros(count + LANES, np.float32)
-    skipped = -spare.__array_interface__["data"][0] // 4 % LANES
+    skipped = -spare.ctypes.data // 4 % LANES
     return spare[skipped : skipped + count]
 
 

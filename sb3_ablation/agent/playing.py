@@ -53,14 +53,15 @@ class Player:
             with suppress(NotCompilable):
                 self._control = recognise(env)
 
-    def _bound(self) -> Any:
+    def bound(self) -> Any:
+        """Several calls inside this block share one binding of the network."""
         return self._model.bound() if isinstance(self._model, AblationDQN) else nullcontext()
 
     def _q_function(self, learner: Learner | None) -> Callable[[Any], np.ndarray]:
         return partial(torch_q_values, self._model) if learner is None else learner.network.q_values
 
     def q_values(self, observations: Sequence[Any]) -> np.ndarray:
-        with self._bound() as learner:
+        with self.bound() as learner:
             return np.array(list(map(self._q_function(learner), observations)))
 
     def play(
@@ -70,7 +71,7 @@ class Player:
 
         `watch` sees each step's Q-values and action, and ends the episode by returning False.
         """
-        with self._bound() as learner:
+        with self.bound() as learner:
             compiled = self._control and learner and isinstance(learner.network, CompiledNetwork) and not watch
             for words in np.random.SeedSequence(key).generate_state(2 * count, np.uint64).reshape(count, 2):
                 if compiled:

@@ -83,10 +83,12 @@ def evaluate_snapshots(
 ) -> np.ndarray:
     """Play fresh episodes: greedily with the final weights, and at `epsilon` with the best."""
     rows, player = [], Player(model, env)
-    for which, weights in snapshots.items():
-        set_weights(model, weights)
-        used = 0.0 if which == "final" else epsilon
-        rows.append({"snapshot": which, "epsilon": used, **player.measure(episodes, used, [model.seed or 0, _PURPOSE])})
+    with player.bound():
+        for which, weights in snapshots.items():
+            set_weights(model, weights)
+            used = 0.0 if which == "final" else epsilon
+            measured = player.measure(episodes, used, [model.seed or 0, _PURPOSE])
+            rows.append({"snapshot": which, "epsilon": used, **measured})
     return as_records(rows)
 
 

@@ -149,7 +149,7 @@ class Struct:
 
     def __init__(self, kind: np.dtype, count: int = 1) -> None:
         self.records = np.zeros(count, kind)
-        self.address: int = self.records.__array_interface__["data"][0]
+        self.address: int = self.records.ctypes.data
         self._kept: list[np.ndarray] = []
 
     def assign(self, record: Any, **fields: Any) -> None:
@@ -158,7 +158,7 @@ class Struct:
                 self._kept.append(value)
                 columns = 1 if value.ndim == 1 else value.shape[1]
                 stride = max(value.strides[0] // value.itemsize, columns)
-                value = (value.__array_interface__["data"][0], len(value), columns, stride)
+                value = (value.ctypes.data, len(value), columns, stride)
             record[name] = value
 
 
