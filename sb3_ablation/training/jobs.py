@@ -83,6 +83,10 @@ def _trial_module() -> ModuleType:
     return trial
 
 
+def warm_up() -> None:
+    _trial_module()
+
+
 @contextmanager
 def _prepared(job: Job) -> Iterator[ModuleType]:
     if job.semantics != SEMANTICS_VERSION:

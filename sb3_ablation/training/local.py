@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
-from sb3_ablation.training.jobs import Failure, Job
+from sb3_ablation.training.jobs import Failure, Job, warm_up
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -37,18 +37,24 @@ def _start_worker(parent_id: int) -> None:
     sys.dont_write_bytecode = True
 
 
+def _start_pool() -> Any:
+    pool = ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD)
+    pool.submit(warm_up)  # so that every worker imports torch at once, and not at its first job
+    return pool
+
+
 class LocalWorkers:
     """A pool for each process, because a pool fails all of its jobs when one of its processes dies."""
 
     def __init__(self, count: int) -> None:
-        self._pools: list[Any] = [None] * count
+        self._pools = [_start_pool() for _ in range(count)]
 
     def _submit(self, slot: int, function: Callable[[Job], Any], job: Job) -> Future[Any]:
-        if self._pools[slot] is not None:
-            with suppress(BrokenProcessPool):
-                return self._pools[slot].submit(function, job)
-        self._pools[slot] = ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD)
-        return self._pools[slot].submit(function, job)
+        try:
+            return self._pools[slot].submit(function, job)
+        except BrokenProcessPool:
+            self._pools[slot] = _start_pool()
+            return self._pools[slot].submit(function, job)
 
     def map(self, function: Callable[[Job], Any], jobs: Iterable[Job]) -> Iterator[tuple[Job, Any]]:
         """Yield each job with its outcome as it finishes."""
@@ -67,10 +73,10 @@ class LocalWorkers:
                 try:
                     outcome = future.result()
                 except BrokenProcessPool as error:
-                    outcome, self._pools[slot] = Failure(f"{error}\nThe worker process died."), None
+                    outcome = Failure(f"{error}\nThe worker process died.")
                 feed(slot)  # first, so that the worker is busy while its result is stored
                 yield job, outcome
 
     def close(self) -> None:
-        for pool in filter(None, self._pools):
+        for pool in self._pools:
             pool.shutdown(wait=True, kill_workers=True)

@@ -111,9 +111,8 @@ def run_grid(
     with ExitStack() as stack:
         if isinstance(client, str):
             client = stack.enter_context(closing(connect(client)))
-        workers: LocalWorkers | DaskWorkers = (
-            LocalWorkers(jobs or cpu_count()) if client is None else DaskWorkers(client)
-        )
+        processes = min(jobs or cpu_count(), len(grid.variants) if dry_run else summary.to_do)
+        workers = LocalWorkers(processes) if client is None else DaskWorkers(client)
         stack.callback(workers.close)
 
         keys = {each.trial_id(0): each.key for each in grid.variants}
