@@ -7,10 +7,10 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import decode_source
+from importlib.util import cache_from_source, decode_source
 from pathlib import Path
 from types import ModuleType
 
@@ -41,9 +41,13 @@ _loaded_sources: dict[str, str] = {}
 _shipped_folders: list[tempfile.TemporaryDirectory[str]] = []
 
 
-def _found_text(path: str) -> str | None:
-    files = (Path(folder, path) for folder in sys.path)
-    return next((decode_source(file.read_bytes()) for file in files if file.is_file()), None)
+def _is_importable(path: str, text: str) -> bool:
+    file = next((file for folder in sys.path if (file := Path(folder, path)).is_file()), None)
+    if file is None or decode_source(file.read_bytes()) != text:
+        return False
+    with suppress(OSError):  # Python would miss an edit that kept the file's size and second
+        Path(cache_from_source(str(file))).unlink()
+    return True
 
 
 def _use_sources(sources: dict[str, str]) -> None:
@@ -53,7 +57,7 @@ def _use_sources(sources: dict[str, str]) -> None:
     """
     if sources.items() <= _loaded_sources.items():
         return
-    if any(_found_text(path) != text for path, text in sources.items()):
+    if not all(_is_importable(path, text) for path, text in sources.items()):
         _shipped_folders.append(tempfile.TemporaryDirectory(prefix="sb3-ablation-"))
         for path, text in sources.items():
             file = Path(_shipped_folders[-1].name, path)

@@ -33,8 +33,6 @@ def _start_worker(parent_id: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     threading.Thread(target=_exit_with, args=(parent_id,), daemon=True).start()
     sys.path.append(str(Path.cwd()))
-    # Python tells an edit from its cached bytecode only by size and whole seconds.
-    sys.dont_write_bytecode = True
 
 
 def _start_pool() -> Any:
