@@ -104,6 +104,6 @@ def as_picture(figure: Figure, name: str, caption: str) -> Picture:
     canvas.draw()
     # A palette makes the file a third of the size, and a chart has few colours.
     image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    image.quantize(224, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
+    image.quantize(160, Image.Quantize.MAXCOVERAGE, kmeans=200, dither=Image.Dither.NONE).save(png, "png")
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Picture(name, caption, png.getvalue(), pdf.getvalue())

@@ -35,16 +35,18 @@ def drive(session: Session) -> bool:
                 info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
                 if done:
                     info["terminal_observation"] = reached
-                new_obs, rewards = np.array(observation, dtype)[None], np.array([reward], np.float32)
+                # SB3 stores these as a callback leaves them, so `new_obs` is a view of `observation`.
+                observation, rewards = np.array(observation, dtype), np.empty(1, np.float32)
+                new_obs, rewards[0] = observation[None], reward
                 outcome = new_obs, rewards, done_arrays[done], [info]
                 attributes["num_timesteps"] = steps
-                callback.update_locals(session.step_locals(action_arrays[action], *outcome))
+                callback.update_locals(session.step_locals(action_arrays[action], outcome))
                 going = callback.on_step()
                 learner.notice_changes()
-                reward, observation = rewards[0], new_obs[0]  # SB3 stores them as a callback leaves them
                 if learner.stale:  # the changed model may need another path, and that driver suits any
                     return take_in(session, action_arrays[action], outcome, going)
-                reached, attributes["_last_obs"] = info["terminal_observation"] if done else observation, new_obs
+                reward, attributes["_last_obs"] = rewards.item(), new_obs
+                reached = info["terminal_observation"] if done else observation
             network.next_observation[...] = reached
             events = kernels.observe(address, action, float(reward), bool(terminated), bool(truncated))
             if learner.has_python_schedules:

@@ -55,8 +55,9 @@ class Session:
         learner.notice_changes()  # callbacks have already seen training start
         self.pause()
 
-    def step_locals(self, actions: Any, new_obs: Any, rewards: Any, dones: Any, infos: Any) -> dict[str, Any]:
+    def step_locals(self, actions: Any, outcome: tuple[Any, ...]) -> dict[str, Any]:
         """What callbacks find in SB3's own loop."""
+        new_obs, rewards, dones, infos = outcome
         return {
             "env": self.env,
             "replay_buffer": self.model.replay_buffer,

@@ -58,7 +58,7 @@ def drive(session: Session) -> bool:
         outcome = env.step(actions)
         model.num_timesteps += env.num_envs
         if callback is not None:
-            callback.update_locals(session.step_locals(actions, *outcome))
+            callback.update_locals(session.step_locals(actions, outcome))
             going = callback.on_step()
             learner.notice_changes()
         if take_in(session, actions, outcome, going):
