@@ -18,6 +18,7 @@ SMALL = {
     "target_update_interval": 25,
     "policy_kwargs": {"net_arch": [24]},
     "seed": 0,
+    "device": "cpu",
 }
 
 

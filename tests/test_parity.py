@@ -167,13 +167,16 @@ def test_a_whole_run_equals_sb3s(engine, changes):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 def test_cuda(tmp_path):
-    assert filled(Noise()).device.type == "cpu"
-    model = filled(Noise(), policy_kwargs={"activation_fn": torch.nn.Tanh})
+    assert filled(Noise(), device="auto").device.type == "cpu"
+    model = filled(Noise(), device="auto", policy_kwargs={"activation_fn": torch.nn.Tanh})
     assert model.device.type == "cuda" and model.training_path.network == "torch"
     assert_same_updates(model, stock_twin(model))
 
     images = spaces.Box(0, 255, (36, 36, 1), np.uint8)
-    model, validation = small(Noise(images), "CnnPolicy", sampling="prioritized"), ValidationCallback(Noise(images))
+    model, validation = (
+        small(Noise(images), "CnnPolicy", device="auto", sampling="prioritized"),
+        ValidationCallback(Noise(images)),
+    )
     model.learn(60, validation).save(tmp_path / "model")
     assert model.device.type == "cuda" and np.isfinite([row["max_q"] for row in validation.history]).all()
     np.testing.assert_array_equal(weights(AblationDQN.load(tmp_path / "model").q_net), weights(model.q_net))
