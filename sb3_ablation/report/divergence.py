@@ -111,7 +111,7 @@ def _charts(task: Task, summaries: list[Summary]) -> Iterator[Chart]:
     states = (state for each in task.variants for state in each.settings["validation"].get("states", {}))
     for number, state in enumerate(dict.fromkeys(states), 1):
         caption = f"The largest Q-value at the fixed state {state}."
-        yield chart(f"state-{number}", caption, f"Q at {state}", panels(task, f"q_{state}", ("step",)))
+        yield chart(f"state-{number}", caption, f"Q at {state}", panels(task, f"q_{state}", ("step",)), bounded=False)
 
 
 def divergence_section(task: Task, summaries: list[Summary], colours: Mapping[str, str]) -> Section:
