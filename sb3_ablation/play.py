@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from sb3_ablation.agent.playing import Player
+from sb3_ablation.agent.purposes import Purpose
 from sb3_ablation.envs.making import find_spec, make_env
 from sb3_ablation.errors import InputError
 from sb3_ablation.report.canvas import NEUTRAL, PALETTE, Scale, report_style, wrapped
@@ -26,7 +27,6 @@ from sb3_ablation.training.models import load_model
 MOST_STEPS = 1000
 FRAME_HEIGHT = 300
 _MAP_CELLS = 100
-_PURPOSE = 4
 
 
 def _bar_chart(q: np.ndarray, title: str) -> Callable[[int, int], Image.Image]:
@@ -71,7 +71,7 @@ def _write_gif(player: Player, env: gym.Env, seed: int, title: str, path: Path) 
         return len(scenes) < MOST_STEPS
 
     try:
-        [episode] = player.play(1, 0.0, [seed, _PURPOSE], watch)
+        [episode] = player.play(1, 0.0, [seed, Purpose.PLAY], watch)
     except gym.error.DependencyNotInstalled:
         raise InputError(
             "play: drawing this environment needs pygame. Install sb3-ablation with the extra `render`."

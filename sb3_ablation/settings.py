@@ -136,6 +136,11 @@ def _read_rate(value: Any) -> Any:
     return LinearRate.parse(value) if isinstance(value, Mapping) else value
 
 
+def updates_per_target(interval_steps: int, rollout_steps: int, gradient_steps: int) -> float:
+    """The mean number of updates between two refreshes. SB3 counts C in steps, and trains only between rollouts."""
+    return max(interval_steps / rollout_steps, 1) * (gradient_steps if gradient_steps >= 0 else rollout_steps)
+
+
 class AgentSettings(Algorithm):
     """AblationDQN's arguments as plain data."""
 
@@ -191,9 +196,9 @@ class AgentSettings(Algorithm):
             return 1
         if self.freeze_target_once:
             return self.target_update_interval
-        if not isinstance(self.train_freq, int) or self.updates_per_rollout is None:
+        if not isinstance(self.train_freq, int):
             return None
-        return max(self.target_update_interval / self.train_freq, 1) * self.updates_per_rollout
+        return updates_per_target(self.target_update_interval, self.train_freq, self.gradient_steps)
 
 
 class _Widths(Model):

@@ -23,6 +23,7 @@ from sb3_ablation.agent.drivers.session import Session
 from sb3_ablation.agent.drivers.training import drive
 from sb3_ablation.agent.learner import Learner
 from sb3_ablation.agent.path import TrainingPath, why_torch
+from sb3_ablation.agent.purposes import Purpose
 from sb3_ablation.agent.refusals import check_spaces, objections
 from sb3_ablation.envs import counterexample as counterexample  # registers itself
 from sb3_ablation.envs.names import import_name
@@ -120,7 +121,7 @@ class AblationDQN(DQN):
         super().set_random_seed(seed)
         # With no seed, draw from numpy's global generator, so that SB3's set_random_seed still fixes the run.
         entropy = np.random.randint(2**31) if seed is None else seed
-        self._streams = np.random.SeedSequence([entropy, 1]).generate_state(2, np.uint64)
+        self._streams = np.random.SeedSequence([entropy, Purpose.TRAINING]).generate_state(2, np.uint64)
         self._mark_stale()
 
     def set_parameters(self, *args: Any, **kwargs: Any) -> None:

@@ -15,7 +15,7 @@ from sb3_ablation.agent.compiled_network import CompiledNetwork, scratch_matrix
 from sb3_ablation.agent.path import as_line, has_plain_buffer, why_torch
 from sb3_ablation.agent.torch_network import TorchNetwork
 from sb3_ablation.errors import InputError
-from sb3_ablation.settings import Algorithm
+from sb3_ablation.settings import Algorithm, updates_per_target
 
 if TYPE_CHECKING:
     from sb3_ablation.agent.dqn import AblationDQN
@@ -32,7 +32,7 @@ _COUNTERS = (
     "_current_progress_remaining",
     "exploration_rate",
 )
-# Four times as quick as a record's own item().
+# Quicker than a record's own item().
 _read_clock = struct.Struct("".join(CLOCK[name].char for name in CLOCK.names or ())).unpack_from
 # The outputs that SB3's logger keeps each value from.
 _NO_EXCLUSION = ("",)
@@ -163,12 +163,12 @@ class Learner:
         """Turn on `target_memo`. From here on only `observe` may change the buffer or the target network."""
         model, record = self.model, self.agent.records[0]
         assert isinstance(model.train_freq, TrainFreq)
-        steps = model.train_freq.frequency
-        updates = model.gradient_steps if model.gradient_steps >= 0 else steps
-        updates_per_target = max(model.target_update_interval // steps, 1) * updates
-        if updates_per_target > 1 and model.batch_size > 1:
+        updates = int(
+            updates_per_target(model.target_update_interval, model.train_freq.frequency, model.gradient_steps)
+        )
+        if updates > 1 and model.batch_size > 1:
             # In a buffer much larger than what one target network gets to see, rows are seldom drawn twice.
-            rows = min(self._buffer.buffer_size, 8 * updates_per_target * model.batch_size)
+            rows = min(self._buffer.buffer_size, 8 * updates * model.batch_size)
             arrays = {"stamps": np.zeros(rows, np.int64), "values": np.zeros((rows, self.n_actions), np.float32)}
             self.agent.assign(record["memo"], version=1, unseen_rows=np.zeros(model.batch_size, np.int64), **arrays)
 

@@ -10,12 +10,10 @@ from stable_baselines3 import DQN
 
 from sb3_ablation.agent.callbacks import NEVER, PausingCallback, budget_of
 from sb3_ablation.agent.playing import Player
+from sb3_ablation.agent.purposes import Purpose
 from sb3_ablation.envs.making import as_observation
 from sb3_ablation.errors import InputError
 from sb3_ablation.settings import VALIDATIONS_BY_DEFAULT, ValidationSettings
-
-# Keeps validation's random numbers apart from those of every other purpose.
-_PURPOSE = 2
 
 
 def weights_of(model: DQN) -> dict[str, np.ndarray]:
@@ -107,7 +105,7 @@ class ValidationCallback(PausingCallback):
 
     def _validate(self, step: int) -> None:
         # Keyed by position, so that a validation gives the same numbers however many came before it.
-        key = [self._seed, _PURPOSE, self._position(step)]
+        key = [self._seed, Purpose.VALIDATION, self._position(step)]
         measured = self._player.measure(self.settings.episodes, self.settings.epsilon, key)  # type: ignore[arg-type]
         if self._states:
             values = self._player.q_values(list(self._states.values())).max(axis=1)

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from sb3_ablation.analysis.numbers import LEVEL, MIN_RUNS, Estimate
+from sb3_ablation.analysis.numbers import LEVEL, MIN_RUNS, Estimate, measured
 
 RESAMPLES = 2000
 # The scores of each task, with runs on the last axis. Tasks may differ in their number of runs.
@@ -77,13 +77,9 @@ def band(tasks: Tasks, statistic: Statistic = pooled_iqm) -> tuple[np.ndarray, n
     return point, low, high
 
 
-def _measured(tasks: Tasks) -> list[np.ndarray]:
-    return [scores[~np.isnan(scores)] for scores in map(np.asarray, tasks)]
-
-
 def estimate(tasks: Tasks, statistic: Statistic = pooled_iqm) -> Estimate:
     """The statistic of the runs that were measured, with its interval, or with the runs if they are few."""
-    tasks = _measured(tasks)
+    tasks = list(map(measured, tasks))
     if not all(map(len, tasks)):
         return Estimate(np.nan)
     point, low, high = (float(each[0]) for each in band([scores[None] for scores in tasks], statistic))
@@ -94,7 +90,7 @@ def estimate(tasks: Tasks, statistic: Statistic = pooled_iqm) -> Estimate:
 
 def performance_profile(tasks: Tasks, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The share of runs above each threshold."""
-    return band([(scores > thresholds[:, None]).astype(np.float32) for scores in _measured(tasks)], task_mean)
+    return band([(scores > thresholds[:, None]).astype(np.float32) for scores in map(measured, tasks)], task_mean)
 
 
 def _counts(indices: np.ndarray, runs: int) -> np.ndarray:
@@ -119,7 +115,7 @@ def iqm_band(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def probability_of_improvement(ours: Tasks, theirs: Tasks) -> Estimate:
     """The chance that a run of ours beats one of theirs, ties counting half, averaged over tasks."""
     points, resampled = [], []
-    pairs = list(zip(_measured(ours), _measured(theirs), strict=True))
+    pairs = list(zip(map(measured, ours), map(measured, theirs), strict=True))
     fewest = min(len(scores) for pair in pairs for scores in pair)
     if fewest == 0:
         return Estimate(np.nan)

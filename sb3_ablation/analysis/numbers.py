@@ -3,9 +3,16 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 # With fewer runs than this, intervals cover far less often than they claim, so the runs are shown instead.
 MIN_RUNS = 5
 LEVEL = 0.95
+
+
+def measured(scores: np.ndarray) -> np.ndarray:
+    """Without the runs for which the score was not measured."""
+    return scores[~np.isnan(scores)]
 
 
 def show_number(value: float, sign: str = "") -> str:

@@ -8,13 +8,9 @@ import numpy as np
 from sb3_ablation.analysis import scores
 from sb3_ablation.analysis.bootstrap import estimate, optimality_gap, pooled_median, task_mean
 from sb3_ablation.analysis.inference import share
-from sb3_ablation.analysis.numbers import Estimate, Share
+from sb3_ablation.analysis.numbers import Estimate, Share, measured
 from sb3_ablation.analysis.tasks import QRange, Task, scores_of
 from sb3_ablation.results.loading import VariantRuns
-
-
-def _measured(values: np.ndarray) -> np.ndarray:
-    return values[~np.isnan(values)]
 
 
 @dataclass
@@ -48,7 +44,7 @@ class Divergence:
 
 def _divergence(variant: VariantRuns, feasible: QRange) -> Divergence:
     size, onset, duration = np.array([scores.overshoot(trial, *feasible) for trial in variant.trials]).T
-    past = (share(_measured(size) > limit) for limit in (0, feasible.margin))
+    past = (share(measured(size) > limit) for limit in (0, feasible.margin))
     return Divergence(feasible, estimate([size]), estimate([onset], pooled_median), estimate([duration]), *past)
 
 
@@ -65,15 +61,15 @@ class Summary:
         self.greedy = estimate([of(scores.greedy_return)])
         self.peak_q = estimate([self.peaks])
         self.q_error = estimate([of(scores.final_q_error)])
-        self.non_finite = share(_measured(of(scores.any_non_finite)) > 0)
+        self.non_finite = share(measured(of(scores.any_non_finite)) > 0)
         feasible = task.q_range(variant)
         self.divergence = None if feasible is None else _divergence(variant, feasible)
         self.below_threshold = self.reached_threshold = Share(0, 0)
         self.median_steps_to_threshold = Estimate(np.nan)
         if task.threshold is not None:
             steps = of(partial(scores.steps_to_threshold, threshold=task.threshold))
-            self.below_threshold = share(_measured(self.final_returns) < task.threshold)
-            self.reached_threshold = share(np.isfinite(_measured(steps)))
+            self.below_threshold = share(measured(self.final_returns) < task.threshold)
+            self.reached_threshold = share(np.isfinite(measured(steps)))
             self.median_steps_to_threshold = estimate([steps], pooled_median)
         units = ("episodes", "steps", "updates")
         self.totals = {unit: [trial.totals[unit] for trial in variant.trials if unit in trial.totals] for unit in units}

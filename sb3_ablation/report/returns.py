@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from sb3_ablation.analysis.curves import curve
-from sb3_ablation.analysis.numbers import Estimate, show_number
+from sb3_ablation.analysis.numbers import Estimate, measured, show_number
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import Task, return_kind
 from sb3_ablation.report.curve_figures import MOST_MULTIPLES, Chart, Panel, curve_pictures
@@ -29,7 +29,7 @@ def panels(task: Task, name: str, axes: tuple[str, ...] = ("episode", "step")) -
 
 def who(summary: Summary) -> dict[str, Cell]:
     """The columns that start each row. Where some runs have no validation, both counts are given."""
-    validated = int((~np.isnan(summary.final_returns)).sum())
+    validated = len(measured(summary.final_returns))
     return {
         "Variant": summary.variant.label,
         "n": summary.n if validated == summary.n else f"{summary.n} ({validated} validated)",
@@ -124,8 +124,6 @@ def returns_section(task: Task, summaries: list[Summary], colours: Mapping[str, 
     validation = Chart(
         f"{name}-return", f"Validation return ({kind}). {BANDS}", "Validation return", panels(task, "return")
     )
-    training_caption = f"Training return, with exploration, over the last ten episodes. {BANDS}"
-    training = Chart(f"{name}-training", training_caption, "Training return", panels(task, "training", ("step",)))
     low, high = task.score_range
     blocks: list[Block] = [
         Heading(task.title),
@@ -142,5 +140,7 @@ def returns_section(task: Task, summaries: list[Summary], colours: Mapping[str, 
     ]
     # Training returns are the only curve that every kind of source shares.
     if len({each.source for each in task.variants}) > 1 or task.variants[0].entry.imported:
+        caption = f"Training return, with exploration, over the last ten episodes. {BANDS}"
+        training = Chart(f"{name}-training", caption, "Training return", panels(task, "training", ("step",)))
         blocks += curve_pictures(training, colours)
     return Section(_finding(task, summaries), blocks)

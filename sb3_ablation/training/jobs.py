@@ -41,13 +41,10 @@ _loaded_sources: dict[str, str] = {}
 _shipped_folders: list[tempfile.TemporaryDirectory[str]] = []
 
 
-def _is_importable(path: str, text: str) -> bool:
+def _file_with(path: str, text: str) -> Path | None:
+    """The file that an import would find, if it has this text."""
     file = next((file for folder in sys.path if (file := Path(folder, path)).is_file()), None)
-    if file is None or decode_source(file.read_bytes()) != text:
-        return False
-    with suppress(OSError):  # Python would miss an edit that kept the file's size and second
-        Path(cache_from_source(str(file))).unlink()
-    return True
+    return file if file is not None and decode_source(file.read_bytes()) == text else None
 
 
 def _use_sources(sources: dict[str, str]) -> None:
@@ -57,7 +54,11 @@ def _use_sources(sources: dict[str, str]) -> None:
     """
     if sources.items() <= _loaded_sources.items():
         return
-    if not all(_is_importable(path, text) for path, text in sources.items()):
+    found = [_file_with(path, text) for path, text in sources.items()]
+    for unchanged in filter(None, found):
+        with suppress(OSError):  # Python's bytecode would miss an edit that kept the file's size and second
+            Path(cache_from_source(str(unchanged))).unlink()
+    if None in found:
         _shipped_folders.append(tempfile.TemporaryDirectory(prefix="sb3-ablation-"))
         for path, text in sources.items():
             file = Path(_shipped_folders[-1].name, path)

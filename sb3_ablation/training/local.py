@@ -2,18 +2,17 @@
 
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
+from sb3_ablation.envs.names import look_in_current_folder
 from sb3_ablation.training.jobs import Failure, Job, warm_up
 
 _ONE_THREAD = dict.fromkeys(
@@ -32,7 +31,7 @@ def _exit_with(parent_id: int) -> None:
 def _start_worker(parent_id: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     threading.Thread(target=_exit_with, args=(parent_id,), daemon=True).start()
-    sys.path.append(str(Path.cwd()))
+    look_in_current_folder()
 
 
 def _start_pool() -> Any:

@@ -16,6 +16,7 @@ from stable_baselines3 import DQN
 from sb3_ablation.agent.dqn import AblationDQN
 from sb3_ablation.agent.path import choose_path
 from sb3_ablation.agent.playing import Player
+from sb3_ablation.agent.purposes import Purpose
 from sb3_ablation.agent.refusals import check_spaces
 from sb3_ablation.agent.validation import ValidationCallback
 from sb3_ablation.envs.making import make_env
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
 
 MAX_WORKER_BYTES = 16 * 2**30
 STOCK_PATH = "unmodified SB3"
-# Keeps the final evaluations' random numbers apart from validation's, which chose the best snapshot.
-_PURPOSE = 3
 
 
 @cache
@@ -87,7 +86,7 @@ def evaluate_snapshots(
         for which, weights in snapshots.items():
             set_weights(model, weights)
             used = 0.0 if which == "final" else epsilon
-            measured = player.measure(episodes, used, [model.seed or 0, _PURPOSE])
+            measured = player.measure(episodes, used, [model.seed or 0, Purpose.FINAL_EVALUATION])
             rows.append({"snapshot": which, "epsilon": used, **measured})
     return as_records(rows)
 
