@@ -15,9 +15,9 @@ from sb3_ablation.report.document import Bullets, Cell, Code, Heading, Paragraph
 from sb3_ablation.results.loading import Results, VariantRuns
 
 _METHOD = [
-    "The final return is the mean of a run's last five validations, never the untrained one, and peak Q is the "
-    "largest Q-value in any of them. The area under the curve is the mean validation return over the budget. The "
-    "best snapshot is chosen by validation and then scored on fresh episodes.",
+    "The final return is the mean of a run's last five validations, never the untrained one. Peak Q is the largest "
+    "Q-value in any validation of the whole run. The area under the curve is the mean validation return over the "
+    "budget. The best snapshot is chosen by validation and then scored on fresh episodes.",
     "The IQM is the mean of the middle half of the runs. Its intervals, in brackets, are 95% percentile intervals "
     f"from {RESAMPLES:,} resamples of rliable's stratified bootstrap. With 5 runs they cover only about 89% of the "
     f"time, and under {MIN_RUNS} runs none is given. Shares have Clopper-Pearson intervals.",
