@@ -2,7 +2,7 @@ from typing import Any
 
 from gymnasium import spaces
 
-from custom_policies.linear import LinearPolicy
+from .linear import LinearPolicy
 
 
 class TabularPolicy(LinearPolicy):

@@ -95,6 +95,8 @@ def report(
             from sb3_ablation.report.writing import write_report
 
             print(f"Wrote {write_report(results, out / group[0].name if out and len(groups) > 1 else out)}")
+            for line in results.cautions():
+                print(line, file=sys.stderr)
         except InputError as error:  # one unreadable folder must not cost the others their reports
             print(f"Error: {error}", file=sys.stderr)
             status = 2
@@ -109,7 +111,7 @@ def export(folders: Annotated[list[Path], Argument(metavar="DIR...", help="Resul
 
     results = load_results(*folders)
     write_csv(results, sys.stdout)
-    for line in results.left_out():
+    for line in [*results.left_out(), *results.cautions()]:
         print(line, file=sys.stderr)
 
 

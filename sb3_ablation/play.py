@@ -15,14 +15,16 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from sb3_ablation.agent.playing import Player
-from sb3_ablation.agent.purposes import Purpose
-from sb3_ablation.envs.making import find_spec, make_env
+from sb3_ablation.agent.randomness import Purpose
+from sb3_ablation.envs.making import find_spec
 from sb3_ablation.errors import InputError
 from sb3_ablation.report.canvas import NEUTRAL, PALETTE, Scale, report_style, wrapped
 from sb3_ablation.report.document import slug
+from sb3_ablation.report.folders import default_folder
 from sb3_ablation.results.loading import load_results
 from sb3_ablation.settings import TrialSettings
-from sb3_ablation.training.models import load_model
+from sb3_ablation.training.models import seeded_env
+from sb3_ablation.training.stored_agents import stored_agent
 
 MOST_STEPS = 1000
 FRAME_HEIGHT = 300
@@ -76,7 +78,7 @@ def _write_gif(player: Player, env: gym.Env, seed: int, title: str, path: Path) 
         raise InputError(
             "play: drawing this environment needs pygame. Install sb3-ablation with the extra `render`."
         ) from None
-    chart = _bar_chart(episode.q, f"{title}, return {episode.rewards.sum():g}")
+    chart = _bar_chart(episode.q, f"{title}, return {episode.earned:g}")
 
     def frame(step: int) -> Image.Image:
         scene, bars = scenes[step], chart(step, episode.actions[step])
@@ -131,15 +133,17 @@ def play_trial(
         os.environ.setdefault(driver, "dummy")
     results = load_results(folder)
     runs, trial = results.find(variant, seed, env)
-    model, settings = load_model(results, variant, seed, snapshot, env), TrialSettings.parse(trial.settings)
+    (model, stored), settings = stored_agent(results, variant, seed, snapshot, env), TrialSettings.parse(trial.settings)
     title = f"{runs.label}, seed {trial.seed}, {snapshot}"
-    gif = out or Path(
-        "reports", Path(results.name).name, "play", f"{slug(runs.env)}-{slug(runs.label)}-{trial.seed}-{snapshot}.gif"
-    )
-    with closing(make_env(settings)) as plain:
+    gif = out or default_folder(results) / "play" / f"{slug(runs.env)}-{slug(runs.label)}-{trial.seed}-{snapshot}.gif"
+    with closing(seeded_env(settings, trial.seed)) as plain:
         can_render = "rgb_array" in plain.metadata.get("render_modes", ())
-    with closing(make_env(settings, **{"render_mode": "rgb_array"} if can_render else {})) as stage, report_style():
+    with (
+        closing(seeded_env(settings, trial.seed, **{"render_mode": "rgb_array"} if can_render else {})) as stage,
+        report_style(),
+    ):
         player, space = Player(model, stage), stage.observation_space
+        player.wrapper_state = stored.wrapper_state
         _write_gif(player, stage, trial.seed, title, gif)
         if not (isinstance(space, spaces.Box) and space.shape == (2,) and space.is_bounded()):
             return [gif]

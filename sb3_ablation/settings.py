@@ -8,9 +8,10 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError, model_validator
 
 from sb3_ablation.errors import InputError, suggestion
+from sb3_ablation.plain_data import as_data, as_json
 
 # Raise this when unchanged settings start to mean another experiment. Every trial then gets a new id.
 SEMANTICS_VERSION = 1
@@ -40,6 +41,7 @@ Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[Integer, Field(ge=1)]
 CountOrZero = Annotated[Integer, Field(ge=0)]
+Data = Annotated[Any, BeforeValidator(as_data), PlainSerializer(as_json, when_used="json")]
 
 
 class Model(BaseModel):
@@ -145,7 +147,7 @@ class AgentSettings(Algorithm):
     """AblationDQN's arguments as plain data."""
 
     policy: str = "MlpPolicy"
-    policy_kwargs: dict[str, JsonValue] = Field(default={})
+    policy_kwargs: dict[str, Data] = Field(default={})
     learning_rate: Annotated[Positive | LinearRate, BeforeValidator(_read_rate)] = 1e-4
     train_freq: Count | tuple[Count, Literal["step", "episode"]] = 4
     device: str = "cpu"
@@ -210,15 +212,15 @@ class ValidationSettings(Model):
     episodes: Annotated[Count, Field(le=10_000)] = 1
     epsilon: Share = 0.05
     final_episodes: Annotated[Count, Field(le=10_000)] = 10
-    states: dict[str, JsonValue] = Field(default={})
+    states: dict[str, Data] = Field(default={})
 
 
 class TrialSettings(Model):
     """Everything but the seed that decides a trial's numbers."""
 
     env: str
-    env_kwargs: dict[str, JsonValue] = Field(default={})
-    wrappers: Annotated[list[str | dict[str, dict[str, JsonValue]]], BeforeValidator(as_list)] = Field(default=[])
+    env_kwargs: dict[str, Data] = Field(default={})
+    wrappers: Annotated[list[str | dict[str, dict[str, Data]]], BeforeValidator(as_list)] = Field(default=[])
     max_episode_steps: Count | None = None
     episodes: Count | None = None
     steps: Count | None = None
@@ -230,6 +232,10 @@ class TrialSettings(Model):
         if (self.episodes is None) == (self.steps is None):
             raise ValueError("episodes, steps: give exactly one budget, such as episodes: 100 or steps: 50000.")
         return self
+
+    def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:
+        entries: list[dict[str, Any]] = [{each: {}} if isinstance(each, str) else each for each in self.wrappers]
+        return [call for entry in entries for call in entry.items()]
 
     def changes(self) -> dict[str, Any]:
         """The settings that differ from the frozen defaults."""

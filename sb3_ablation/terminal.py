@@ -4,7 +4,7 @@ import math
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
 import yaml
@@ -17,7 +17,8 @@ from sb3_ablation.analysis.bootstrap import iqm
 from sb3_ablation.analysis.numbers import show_number
 from sb3_ablation.analysis.scores import final_return, peak_q
 from sb3_ablation.grids.loading import Grid
-from sb3_ablation.results.format import Damaged, VariantEntry
+from sb3_ablation.inputs.ledger import Ledger
+from sb3_ablation.results.format import VariantEntry
 from sb3_ablation.results.store import Store
 from sb3_ablation.training.run import RunSummary, manifest_of
 
@@ -56,7 +57,7 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
 def show_identical(grid: Grid) -> None:
     for variant in grid.variants:
         if len(variant.names) > 1:
-            print(f"Identical on {variant.settings.env}, so run once: {'; '.join(variant.names)}")
+            print(f"Identical on {variant.task}, so run once: {'; '.join(variant.names)}")
 
 
 def show_plan(summary: RunSummary) -> None:
@@ -70,38 +71,41 @@ def show_plan(summary: RunSummary) -> None:
         resolved = yaml.safe_dump(
             settings.model_dump(mode="json"), default_flow_style=True, sort_keys=False, allow_unicode=True, width=110
         )
-        print(f"{variant.label} on {settings.env}")
+        print(f"{variant.label} on {variant.task}")
         print(f"  trials left: {len(summary.left[variant.key])}")
         print(f"  path: {summary.paths[variant.key]}")
         print(f"  target lag in updates: {lag_text}")
         print("  settings:", resolved.replace("\n", "\n    ").rstrip())
-    print(f"{summary.to_do} of {summary.planned} trials are left to run in {summary.folder}.")
+    print(
+        *summary.cautions, f"{summary.to_do} of {summary.planned} trials are left to run in {summary.folder}.", sep="\n"
+    )
 
 
-def _scores(store: Store, variant: VariantEntry) -> np.ndarray:
+def _scores(store: Store, ledger: Ledger, variant: VariantEntry) -> np.ndarray:
     """A trial at a time, so that memory stays flat."""
-    rows = []
-    for _, trial_id in variant.trials:
-        with suppress(Damaged):  # it failed, or is another shard's
-            trial = store.read(trial_id)
-            rows.append((final_return(trial), peak_q(trial)))
-    return np.array(rows)
+    trials = (
+        next((each for each in store.trials_of(planned) if ledger.accepts(each.inputs)), None)
+        for _, planned in variant.trials
+    )
+    return np.array([(final_return(trial), peak_q(trial)) for trial in trials if trial is not None])
 
 
 def show_summary(summary: RunSummary) -> None:
-    store = Store(summary.folder)
+    store, ledger = Store(summary.folder), Ledger()
     variants = manifest_of(summary.grid).variants
     names = (Column(name, overflow="fold") for name in ("Environment", "Variant"))
     table = Table(*names, *(Column(name, justify="right") for name in ("n", "Final return", "Peak Q")), box=None)
     for variant in variants[:_MOST_LINES]:
-        scores = _scores(store, variant)
+        scores = _scores(store, ledger, variant)
         cells = map(show_number, iqm(scores.T)) if len(scores) else ()
-        table.add_row(Text(variant.settings["env"]), Text(variant.label), str(len(scores)), *cells)
+        table.add_row(Text(variant.task), Text(variant.label), str(len(scores)), *cells)
     Console(width=None if sys.stdout.isatty() else 200).print(table)
     more = len(variants) - _MOST_LINES
     print("Scores are interquartile means over seeds." + (f" The report has {more} more variants." if more > 0 else ""))
     for label, seed, traceback in summary.failed[:_MOST_LINES]:
         print(f"Failed: {label}, seed {seed}: {traceback.strip().splitlines()[-1]}", file=sys.stderr)
+    for line in summary.cautions:
+        print(line)
     stored = summary.planned - summary.trained - len(summary.failed)
     print(
         f"Trials: {summary.trained} trained, {stored} already stored, {len(summary.failed)} failed. Results are in "

@@ -1,12 +1,16 @@
 """Read YAML as people type it, within limits, into plain data. Nothing in a file is ever executed."""
 
+import json
+import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 import yaml
 
 from sb3_ablation.errors import InputError
+from sb3_ablation.plain_data import Key
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 30
@@ -18,7 +22,7 @@ _SCALARS = {
     "bool": r"(?i:true|false|yes|no|on|off)",
     "null": r"(?i:null|none)|~|",
     "int": r"[-+]?\d[\d_]{0,40}",
-    "float": r"[-+]?((\d[\d_]*\.?[\d_]*|\.\d+)([eE][-+]?\d+)?|\.(?i:inf))",
+    "float": r"[-+]?((\d[\d_]*\.?[\d_]*|\.\d+)([eE][-+]?\d+)?|\.(?i:inf|nan))",
     "merge": r"<<",
 }
 
@@ -65,7 +69,7 @@ def _fault(problem: str, where: Any) -> yaml.MarkedYAMLError:
 
 
 def _keep_keys_as_text(mapping: yaml.MappingNode) -> None:
-    """A variant called `on` or `1e3` keeps that name."""
+    """A variant called `on` or `1e3` keeps that name. In data, a key that is a number, true or false is one."""
     seen = set()
     for position, (key, value) in enumerate(mapping.value):
         if not isinstance(key, yaml.ScalarNode):
@@ -74,7 +78,13 @@ def _keep_keys_as_text(mapping: yaml.MappingNode) -> None:
             raise _fault(f"{key.value}: this key is repeated. Keep one", key)
         seen.add(key.value)
         if key.tag != _TAG + "merge":
-            mapping.value[position] = (yaml.ScalarNode(_TAG + "str", key.value, key.start_mark), value)
+            is_typed = key.tag in (_TAG + "int", _TAG + "float") or (
+                key.tag == _TAG + "bool" and key.value.lower() in ("true", "false")
+            )
+            mapping.value[position] = (
+                yaml.ScalarNode("!key" if is_typed else _TAG + "str", key.value, key.start_mark),
+                value,
+            )
 
 
 def _refuse_thousands_commas(sequence: yaml.SequenceNode) -> None:
@@ -86,6 +96,7 @@ def _refuse_thousands_commas(sequence: yaml.SequenceNode) -> None:
 
 
 _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", "")))
+_Loader.add_constructor("!key", lambda _, node: Key(node.value, parse_yaml(node.value, "a key")))
 
 
 class _ZooLoader(_Loader):
@@ -98,6 +109,10 @@ def _inert(loader: Any, tag: str, node: Any) -> Any:
     if isinstance(node, yaml.MappingNode):
         return {tag: loader.construct_mapping(node, deep=True)}
     items = loader.construct_sequence(node, deep=True)
+    if tag.endswith("multiarray.scalar"):  # a numpy number, as its type and its bytes
+        import numpy as np
+
+        return np.frombuffer(items[1], items[0]["object/apply:numpy.dtype"]["args"][0])[0].item()
     if tag == "object/apply:collections.OrderedDict":
         return {str(key): value for key, value in items[0]} if items else {}
     return items if tag == "tuple" else {tag: items}
@@ -133,3 +148,14 @@ def read_mapping(path: Path, zoo_tags: bool = False) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path}: should hold lines of the form `key: value`.")
     return content
+
+
+def as_yaml(value: Any) -> str:
+    """One line that `parse_yaml` reads back."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{as_yaml(key)}: {as_yaml(part)}" for key, part in value.items()) + "}"
+    if isinstance(value, list | tuple | range):
+        return "[" + ", ".join(map(as_yaml, value)) + "]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value).replace("inf", ".inf").replace("nan", ".nan")
+    return str(value) if isinstance(value, Key) else json.dumps(value, default=str)

@@ -22,12 +22,27 @@ SMALL = {
 }
 
 
+# With a buffer of one and no exploration, neither model draws a random number.
+DETERMINED = {
+    "exploration_initial_eps": 0,
+    "exploration_final_eps": 0,
+    "learning_starts": 0,
+    "buffer_size": 1,
+    "batch_size": 1,
+}
+
+
 def small(env="CartPole-v1", policy="MlpPolicy", kind=AblationDQN, **changes):
     return kind(policy, env, **{**SMALL, **changes})
 
 
 def weights(network):
     return torch.cat([parameter.detach().reshape(-1) for parameter in network.parameters()]).cpu().numpy()
+
+
+def assert_same(ours, stock):
+    assert (ours.num_timesteps, ours._n_updates) == (stock.num_timesteps, stock._n_updates)
+    np.testing.assert_allclose(weights(ours.q_net), weights(stock.q_net), atol=2e-5)
 
 
 class EveryStep(BaseCallback):

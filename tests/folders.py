@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,23 @@ TINY = {
     "agent": {"buffer_size": 200, "learning_starts": 20, "train_freq": 1, "policy_kwargs": {"net_arch": [8]}},
     "validation": {"every": 100, "final_episodes": 2},
 }
+ONE_STEP = """
+import sys
+from pathlib import Path
+import gymnasium as gym, numpy as np
+{top}
+class Task(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,), np.float32), gym.spaces.Discrete(2)
+    def __init__(self, **options):
+        self.options = options
+        {setup}
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {{}}
+    def step(self, action):
+        return np.ones(1, np.float32), float({pay}), True, False, {{}}
+gym.register("Task-v0", __name__ + ":Task", max_episode_steps=5)
+"""
 
 
 def cli(*words, **options):
@@ -32,6 +50,16 @@ def grid_file(name="tiny", **changes):
     path = Path(f"{name}.yaml")
     path.write_text(yaml.safe_dump({**TINY, **changes}, sort_keys=False), "utf-8")
     return path
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(textwrap.dedent(text), "utf-8")
+
+
+def write_task(path, pay, top="", setup="pass"):
+    """A module with Task-v0, whose episodes are one step that pays the expression `pay`."""
+    write(path, ONE_STEP.format(pay=pay, top=top, setup=setup))
 
 
 def exported(*folders):

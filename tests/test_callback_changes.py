@@ -8,30 +8,16 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
-from agents import NETWORKS, EveryStep, Noise, small, weights
+from agents import DETERMINED, NETWORKS, EveryStep, Noise, assert_same, small
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_ablation import AblationDQN, InputError
 
-# With a buffer of one and no exploration, neither model draws a random number.
-DETERMINED = {
-    "exploration_initial_eps": 0,
-    "exploration_final_eps": 0,
-    "learning_starts": 0,
-    "buffer_size": 1,
-    "batch_size": 1,
-}
-
 
 def halve_weights(callback):
     for parameter in callback.model.q_net.parameters():
         parameter.data = parameter.data * 0.5
-
-
-def assert_same(ours, stock):
-    assert (ours.num_timesteps, ours._n_updates) == (stock.num_timesteps, stock._n_updates)
-    np.testing.assert_allclose(weights(ours.q_net), weights(stock.q_net), atol=2e-5)
 
 
 @pytest.mark.parametrize("engine", NETWORKS)

@@ -129,3 +129,36 @@ def test_a_state_outside_its_space_is_an_error_and_not_a_stray_write():
     env = gym.wrappers.TransformObservation(env, lambda state: state + 1000, env.observation_space)
     with pytest.raises(IndexError, match="outside its Discrete space"):
         small(env).learn(100)
+
+
+@pytest.mark.parametrize("changes", [{"engine": "torch"}, {"n_envs": 2}, {"is_dict": True}])
+def test_so_it_is_on_the_vector_driver(changes):
+    class Reusing(gym.ObservationWrapper):
+        def __init__(self, env):
+            super().__init__(env)
+            self.array = np.zeros(4, np.float32)
+            self.observation_space = gym.spaces.Dict(x=env.observation_space) if is_dict else env.observation_space
+
+        def observation(self, observation):
+            self.array[:] = observation
+            return {"x": self.array} if is_dict else self.array
+
+    is_dict, n_envs = changes.pop("is_dict", False), changes.pop("n_envs", 1)
+    env = DummyVecEnv([lambda: Reusing(gym.make("CartPole-v1"))] * n_envs)
+    buffer = (
+        small(env, "MultiInputPolicy" if is_dict else "MlpPolicy", gradient_steps=0, **changes).learn(200).replay_buffer
+    )
+    last = (buffer.next_observations["x"] if is_dict else buffer.next_observations)[buffer.dones > 0]
+    assert len(last) > 3 and (abs(last[:, 2]) > 0.2).all()  # the pole has fallen
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_per_step_callback_sees_gymnasiums_own_steps(task):
+    def look(callback):
+        env = callback.training_env.envs[0]
+        return callback.locals["new_obs"].tolist(), list(env.unwrapped.state), env.total_steps, sum(env.rewards)
+
+    watchers = EveryStep(look), EveryStep(look)
+    for engine, watcher in zip(("auto", "gymnasium"), watchers, strict=True):
+        small(gym.make(task, max_episode_steps=30), engine=engine).learn(200, watcher)
+    assert watchers[0].seen == watchers[1].seen

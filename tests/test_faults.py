@@ -7,15 +7,16 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
-from folders import COMMAND, cli, exported, grid_file
+from folders import COMMAND, cli, exported, grid_file, write, write_task
 
 import sb3_ablation
-from sb3_ablation import InputError, load_grid, load_results, run_grid, write_report
-from sb3_ablation.agent.compiled import cache
+from sb3_ablation import InputError, load_results, run_grid, write_report
+from sb3_ablation.agent.compiled import cache, jit
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and limits")
 
@@ -35,6 +36,8 @@ class Faulty(gym.Wrapper):
                 raise RuntimeError("<b>the pole snapped</b>")
             if kind == "crash":
                 ctypes.string_at(0)
+            if kind == "stuck":
+                ctypes.PyDLL(None).sleep(100)  # C code that keeps the GIL
             time.sleep(100)
         return super().reset(seed=seed, options=options)
 """
@@ -54,7 +57,8 @@ class Experiment:
         process = subprocess.Popen(
             [*COMMAND, *self.run, *words], stderr=subprocess.PIPE, text=True, start_new_session=True
         )
-        wait_for(Path("reached").exists)
+        wait_for(lambda: Path("reached").exists() or process.poll() is not None)
+        assert process.poll() is None, process.stderr.read()
         return process, psutil.Process(int(Path("reached").read_text()))
 
     def assert_a_rerun_recovers(self):
@@ -95,7 +99,7 @@ def is_gone(process):
 
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
 def test_a_stopped_run_leaves_no_worker_and_no_partial_trial(experiment, name, status):
-    process, _ = experiment.start("hang", "--jobs", "2")
+    process, _ = experiment.start("stuck", "--jobs", "2")
     children = psutil.Process(process.pid).children(recursive=True)
     (os.killpg if name == "SIGINT" else os.kill)(process.pid, getattr(signal, name))  # Ctrl-C reaches the whole group
     errors = process.communicate(timeout=30)[1]  # far less than the hanging trial would take
@@ -105,6 +109,17 @@ def test_a_stopped_run_leaves_no_worker_and_no_partial_trial(experiment, name, s
         assert "To resume: sb3-ablation run --grid tiny.yaml" in errors and "Traceback" not in errors
     assert not load_results("results").variants[0].failed
     experiment.assert_a_rerun_recovers()
+
+
+@pytest.mark.parametrize("delay", [0, 0.03, 0.15])
+def test_ctrl_c_while_the_workers_start(experiment, delay):
+    process = psutil.Popen(
+        [*COMMAND, *experiment.run, "--jobs", "2"], stderr=subprocess.PIPE, text=True, start_new_session=True
+    )
+    wait_for(lambda: any("popen_loky" in " ".join(child.cmdline()) for child in process.children()))
+    time.sleep(delay)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode == 130
 
 
 @pytest.mark.parametrize(
@@ -148,7 +163,7 @@ def test_damaged_results_are_named_and_replaced(experiment):
         data[data.index(marker) + 230] ^= 1
         path.write_bytes(data)
     shutil.copy(intact, swapped)
-    assert len(load_results("results").variants[0].failed) == 3
+    assert len(load_results("results").variants[0].failed) == 4
     Path("results/tiny/grid.json").write_text("{")
     with pytest.raises(InputError, match="damaged"):
         load_results("results")
@@ -171,51 +186,93 @@ def test_a_newer_format_is_refused_and_left_alone(experiment):
     assert manifest.read_text() == newer
 
 
-def test_dask_with_a_killed_worker_and_no_shared_files(experiment, tmp_path):
+@contextmanager
+def dask_cluster(folder, workers, **variables):
+    """It starts in another folder. Gives a client, the scheduler and the workers."""
     distributed = pytest.importorskip("distributed")
-    dask, where = (
-        [sys.executable, "-m", "dask"],
-        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
-    )
-    contact = ["--scheduler-file", str(tmp_path / "scheduler.json")]
-    # They start in another folder, so the user's module must travel with the jobs.
-    servers = [subprocess.Popen([*dask, "scheduler", *where, "--port", "0", *contact], cwd=tmp_path)]
+    where = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    where += ["--scheduler-file", str(folder / "scheduler.json")]
+    commands = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * workers]
+    options = {"cwd": folder, "env": os.environ | variables, "stderr": subprocess.DEVNULL}
+    servers = [subprocess.Popen([sys.executable, "-m", "dask", *words, *where], **options) for words in commands]
     try:
-        servers += [
-            subprocess.Popen([*dask, "worker", *where, *contact, "--nthreads", "1", "--no-nanny"], cwd=tmp_path)
-            for _ in range(2)
-        ]
-        with distributed.Client(scheduler_file=contact[1], timeout=120) as client:
-            client.wait_for_workers(2, timeout=120)
-            process, worker = experiment.start("hang", "--scheduler", client.scheduler.address)
-            Path("fault").unlink()
-            assert worker.pid in [server.pid for server in servers]
-            worker.kill()
-            errors = process.communicate(timeout=200)[1]
-            assert process.returncode == 0, errors
-            assert exported("results") == experiment.expected
-
-            # The surviving worker has the old module loaded, and must not go on using it.
-            source = Path("faulty.py").read_text()
-            try:
-                Path("faulty.py").write_text(source + "\nFaulty.step = None\n")
-                assert len(run_grid(load_grid("tiny.yaml", seeds=1), tmp_path / "edited", client=client).failed) == 1
-            finally:
-                Path("faulty.py").write_text(source)
+        with distributed.Client(scheduler_file=where[-1], timeout=120) as client:
+            client.wait_for_workers(workers, timeout=120)
+            yield client, *servers
     finally:
         for server in servers:
             server.kill()
             server.wait()
 
 
+def test_dask_with_a_killed_worker_and_then_a_killed_scheduler(experiment, tmp_path):
+    with dask_cluster(tmp_path, 2) as (client, scheduler, *workers):
+        process, worker = experiment.start("hang", "--scheduler", client.scheduler.address)
+        Path("fault").unlink()
+        assert worker.pid in [each.pid for each in workers]
+        worker.kill()
+        errors = process.communicate(timeout=200)[1]
+        assert process.returncode == 0, errors
+        assert exported("results") == experiment.expected
+
+        Path("reached").unlink()
+        process, _ = experiment.start("hang", "--scheduler", client.scheduler.address, "--out", tmp_path / "lost")
+        client.close()
+        scheduler.kill()
+        errors = process.communicate(timeout=100)[1]
+        assert process.returncode == 1 and "scheduler was lost" in errors and "Traceback" not in errors
+
+
+def test_dask_workers_get_the_same_files_or_the_run_is_refused(here, tmp_path):
+    # Each seed reads a file of its own, which no check can foresee.
+    reset = "Task.reset = lambda env, seed=None, old=Task.reset, **_: (vars(env).setdefault('seed', seed), old(env))[1]"
+    pay = "__import__('parts.pay').pay.FACTOR * float(Path(f'levels/{self.seed if self.seed < 3 else 0}').read_text())"
+    write_task("mine.py", pay)
+    write("mine.py", Path("mine.py").read_text() + reset)
+    for seed in range(3):
+        write(f"levels/{seed}", str(seed + 1))
+    grid = grid_file(env="mine:Task-v0", steps=2)
+
+    def hide_the_senders_folder(folder=str(here)):
+        is_dir = Path.is_dir
+        Path.is_dir = lambda path: str(path) != folder and is_dir(path)
+
+    with dask_cluster(tmp_path, 1) as (client, *_):
+        client.run(hide_the_senders_folder)
+        for factor in (1, 10):  # the worker has the old module loaded, and must not go on using it
+            write("parts/pay.py", f"FACTOR = {factor}")
+            assert run_grid(grid, "results", client=client).trained == 3
+            assert [trial.training["return"][0] / factor for trial in load_results("results").variants[0].trials] == [
+                1,
+                2,
+                3,
+            ]
+        assert run_grid(grid, "results").trained == 0
+        write("parts/pay.py", "import os\nFACTOR = len(open('a' if 'DASK_TEST' in os.environ else 'b', 'r').read())")
+        write("b", "b")
+        client.run(lambda: os.environ.update(DASK_TEST="1"))
+        with pytest.raises(InputError, match="a worker does not have"):
+            run_grid(grid, "results", client=client)
+
+
+def test_a_dask_cluster_without_the_package_is_refused(here, tmp_path):
+    write(tmp_path / "site/sitecustomize.py", "import sys\nsys.modules['sb3_ablation'] = None")
+    with dask_cluster(tmp_path, 1, PYTHONPATH=str(tmp_path / "site")) as (client, *_):
+        ran = cli("run", "--grid", "quick", "--scheduler", client.scheduler.address)
+    assert ran.returncode == 2 and "install sb3-ablation on every worker" in ran.stderr and not Path("results").exists()
+
+
 def small_install(folder):
     """The cache code with one small kernel in place of the real ones, which take too long to compile many times."""
     source = folder / "sb3_ablation" / "agent" / "compiled"
     source.mkdir(parents=True)
-    shutil.copy(cache.__file__, source)
+    for module in (cache, jit):
+        shutil.copy(module.__file__, source)
     (folder / "sb3_ablation" / "__init__.py").touch()
     (source / "part.py").write_text("import numba\n@numba.njit\ndef part(): return 1\n")
-    (source / "entries.py").write_text("from .part import part\ndef entry(): return part()\nSIGNATURES = {entry: ()}\n")
+    (source / "entries.py").write_text(
+        "from .part import part\ndef entry(): return part()\nSIGNATURES = {entry: ((), True)}\n"
+    )
 
     def call(cache_folder):
         script = "from sb3_ablation.agent.compiled.cache import load_kernels; print(load_kernels().entry())"

@@ -1,18 +1,23 @@
 import contextlib
+import json
+import math
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 from agents import Noise, weights
-from folders import TINY, grid_file
+from folders import TINY
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import create_model
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_ablation import InputError, load_grid
 from sb3_ablation import settings as settings_module
 from sb3_ablation.envs.making import make_env
+from sb3_ablation.envs.wrapping import time_limit_of
 from sb3_ablation.grids.catalogue import BUILT_IN
 from sb3_ablation.grids.equivalence import canonical
 from sb3_ablation.grids.schema import GRID_KEYS
@@ -216,20 +221,6 @@ def test_a_new_switch_changes_no_id_and_new_semantics_change_all(monkeypatch):
     assert load_grid("default").variants[0].trial_id(0) != before
 
 
-def test_the_id_follows_the_users_source_and_what_it_imports():
-    def key():
-        return load_grid(grid_file(), {"policy": "own_policy:Policy"}).variants[0].key
-
-    Path("own_policy.py").write_text("import numpy\nfrom own_parts import WIDTH\n")
-    Path("own_parts.py").write_text("WIDTH = 1\n")
-    first = key()
-    Path("unrelated.py").write_text("")
-    Path("own_parts.py").write_bytes(b"WIDTH = 1\r\n")
-    assert key() == first
-    Path("own_parts.py").write_text("WIDTH = 2\n")
-    assert key() != first
-
-
 def test_identical_variants_run_once():
     grid = load_grid("zoo", {"sweep": {"target_update_interval": [1, 10, 256, 500]}})
     assert [variant.label for variant in grid.variants] == ["zoo DQN, C=1 (+2 identical)", "zoo DQN, C=500"]
@@ -312,3 +303,73 @@ def test_agent_from_a_file(line, message):
             "Tanh()",
         )
     assert not Path("ran").exists()
+
+
+def test_arguments_for_users_code_keep_their_types():
+    typed = "{pay: {3: 7, 0.5: [.inf, -.inf], true: 1, '4': on, no: 2}}"
+    expected = {"pay": {3: 7, 0.5: [math.inf, -math.inf], True: 1, "4": True, "no": 2}}
+    grid = load(CLEAN + f"env_kwargs: {typed}\nwrappers: [{{'a:B': {typed}}}]")
+    trial = grid.variants[0].settings
+    assert trial.env_kwargs == trial.wrapper_calls()[0][1] == expected
+    assert TrialSettings.parse(json.loads(json.dumps(trial.model_dump(mode="json"), allow_nan=False))) == trial
+    assert len({load(CLEAN + f"env_kwargs: {{a: {{{key}: 1}}}}").variants[0].key for key in ("3", "'3'")}) == 2
+    swept = load(CLEAN + "  env_kwargs.pay.3: [1, .inf]", overrides={"env_kwargs.cost": {5: math.inf}})
+    assert swept.variants[1].settings.env_kwargs == {"cost": {5: math.inf}, "pay": {3: math.inf}}
+    assert swept.variants[1].label.endswith("pay.3=inf") and "env_kwargs.cost={5: .inf}" in swept.command
+
+
+def test_thirty_files_of_extends_are_the_most():
+    Path("1.yaml").write_text(CLEAN)
+    for number in range(2, 32):
+        Path(f"{number}.yaml").write_text(f"extends: {number - 1}.yaml")
+    assert load_grid("30.yaml").variants
+    with pytest.raises(InputError, match="longer than 30"):
+        load_grid("31.yaml")
+
+
+def test_an_entry_of_env_has_settings_of_its_own():
+    entries = "[CartPole-v1, {id: FrozenLake-v1, episodes: 7, tau: 0.5, analysis: {margin: 0.2, threshold: 0.5}}]"
+    text = CLEAN.replace("CartPole-v1", entries) + "analysis: {margin: 30}"
+    first, *_, last = load(text).variants
+    assert (first.settings.steps, first.settings.agent.tau, first.analysis) == (50_000, 1, {})
+    assert (last.settings.episodes, last.settings.agent.tau, last.analysis["margin"]) == (7, 0.5, 0.2)
+    last = load(text, overrides={"tau": 0.1, "analysis.margin": 0.3}).variants[-1]
+    assert (last.settings.agent.tau, last.analysis) == (0.1, {"threshold": 0.5})
+    twice = "[FrozenLake-v1, {id: FrozenLake-v1, env_kwargs: {map_name: 8x8}}]"
+    assert [each.task for each in load(CLEAN.replace("CartPole-v1", twice)).variants[1:3]] == [
+        "FrozenLake-v1",
+        "FrozenLake-v1 (map_name=8x8)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("env", "more", "message"),
+    [
+        ("[CartPole-v1, Acrobot-v1]", "analysis: {score_range: [0, 500]}", "score_range: is shared.*Acrobot"),
+        ("[CartPole-v1, FrozenLake-v1]", "analysis: {score_range: [0, 1]}", "score_range: is shared.*CartPole"),
+        ("[CartPole-v1, Acrobot-v1]", "analysis: {threshold: 100}", "threshold: is shared"),
+        ("[CartPole-v1, Acrobot-v1]", "analysis: {reward_range: [0, 1]}", "reward_range: is shared"),
+        ("[CartPole-v1, FrozenLake-v1]", "analysis: {margin: 50}", "margin: is shared"),
+        ("[{steps: 5}]", "", "needs an id"),
+        ("[{id: CartPole-v1, step: 5}]", "", "Did you mean steps"),
+        ("[{id: CartPole-v1, gamma: 0.5}]", "", "which the sweep overrides"),
+    ],
+)
+def test_entries_and_scales_that_cannot_be_meant(env, more, message):
+    with pytest.raises(InputError, match=message):
+        load(CLEAN.replace("CartPole-v1", env) + more)
+
+
+def test_agent_from_gives_an_atari_game_the_atari_entry():
+    Path("tuned.yml").write_text(
+        "atari: {env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper], frame_stack: 4, n_timesteps: 9,"
+        " policy: stable_baselines3.dqn.CnnPolicy, buffer_size: 50}\ndefault: {n_timesteps: 5}"
+    )
+    trial = load("env: ale_py:PongNoFrameskip-v4\nagent_from: tuned.yml").variants[0].settings
+    ours, theirs = (
+        build_model(trial, make_env(trial), 0).env,
+        VecFrameStack(make_atari_env("PongNoFrameskip-v4", seed=0), 4),
+    )
+    assert trial.steps == 9 and time_limit_of(make_env(trial)) == 108_000
+    np.testing.assert_array_equal(ours.reset()[0].transpose(1, 2, 0), theirs.reset()[0])
+    np.testing.assert_array_equal(ours.step([2])[0][0].transpose(1, 2, 0), theirs.step([2])[0][0])

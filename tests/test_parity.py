@@ -40,7 +40,7 @@ def assert_same_updates(model, twin, updates=6):
     drawn = np.random.randint
     for _ in range(updates):
         with model.bound() as learner:
-            model.train(1)
+            model.train(1, model.batch_size)
             rows = learner.batch["rows"].copy()
         # SB3 draws the steps and then the environments.
         answers = iter(np.divmod(rows, model.n_envs))

@@ -119,7 +119,7 @@ def test_several_environments_versions_and_an_unknown_range():
     text = write_report(results, "report").with_suffix(".md").read_text("utf-8")
     [row] = rows("report/tables/all-epsilon-0-05-aggregates.csv")
     assert (row["IQM"], row["Optimality gap"]) == ("0.75", "0.25")
-    assert "feasible range is unknown" in text and "2 different sets of library versions" in text
+    assert "feasible range is unknown" in text and "different library versions: torch 0 and 1" in text
     assert not Path("report/figures/lunarlander-v3-max-q.png").exists()
 
 
@@ -156,7 +156,7 @@ def test_each_folder_keeps_its_own_design():
     )
     assert set(results.to_frame()["n_steps"]) == {1, 3} and results.name == "first+second+third"
     assert not aggregate_section(tasks_of(results), {}).blocks  # the same labels, for other methods
-    assert "The target network was never refreshed" in gaps_section(results).findings[0]
+    assert "The target network was never refreshed" in gaps_section(results).findings[-1]
 
 
 @pytest.mark.parametrize("count", [12, 50])
@@ -187,3 +187,64 @@ def test_results_of_format_1_open_whole():
     assert len(results.left_out()) == 2
     assert load_model(results, "replay=off", 1).q_net.q_net[0].weight.shape == (4, 4)
     assert "replay=off" in write_report(results, "report").read_text("utf-8")
+
+
+def findings(results):
+    return " ".join(compose(results)[2].items)
+
+
+def test_no_effect_is_not_claimed_from_an_average_that_a_dead_level_dilutes():
+    def run(settings, seed):
+        spread = 70 * (-1) ** seed * (settings.agent.bootstrap == "double")
+        return {"returns": [9, 250 + spread if settings.agent.learning_rate == 1e-3 else 9]}
+
+    sweep = {"bootstrap": ["target", "double"], "learning_rate": [1e-9, 1e-8, 1e-3]}
+    text = findings(made_up("results", grid_file(sweep=sweep), run, 6))
+    assert (
+        "Inconclusive: bootstrap=double vs target (the average is inside the margin, but at learning_rate=0.001" in text
+    )
+    assert "No effect beyond" not in text.partition("Effects on peak Q")[0]
+
+
+@pytest.mark.parametrize(("final", "words"), [(12, "At the floor"), (500, "At the ceiling"), (200, "No effect beyond")])
+def test_a_floor_or_a_ceiling_is_named(final, words):
+    results = made_up("results", grid_file(sweep={"tau": [0.1, 1]}), lambda *_: {"returns": [9, final]}, 5)
+    assert f"final return (CartPole-v1). {words}" in findings(results)
+
+
+def test_the_best_arm_leads_whatever_its_target():
+    def run(settings, seed):
+        return {"returns": [9, 300 if settings.agent.bootstrap == "mean" else 100]}
+
+    assert "runs from 300 for bootstrap=mean" in findings(
+        made_up("results", grid_file(sweep={"bootstrap": ["target", "mean"]}), run, 1)
+    )
+
+
+def test_each_environment_has_its_own_scale():
+    env = ["Acrobot-v1", {"id": "CartPole-v1", "analysis": {"score_range": [0, 200]}}, "CliffWalking-v1"]
+    results = made_up(
+        "results", grid_file(env=env, analysis={"score_range": [-500, -80]}), lambda *_: {"returns": [-9e5] * 2}
+    )
+    assert [task.score_range for task in tasks_of(results)][:2] == [(-500, -100), (0, 200)]
+    assert "shared analysis is not used for CliffWalking-v1" in findings(results)
+
+
+@pytest.mark.parametrize("size", [1e308, -1.7e308, np.inf, np.nan, 5e-324])
+def test_extreme_returns_give_a_report(size):
+    def run(settings, seed):
+        return {"returns": [0, size, size if seed or settings.agent.tau == 1 else -size]}
+
+    results = made_up(
+        "results",
+        grid_file(env=["CliffWalking-v1", "CartPole-v1"][: 1 + (size == 1e308)], sweep={"tau": [0.1, 1]}),
+        run,
+        5,
+    )
+    assert ("a final return of 1.00e+308" if size == 1e308 else "final return") in findings(results)
+
+
+def test_two_folders_of_one_grid_keep_their_own_reports():
+    for folder in "ab":
+        made_up(folder, grid_file(), lambda *_: None)
+    assert [write_report(folder).parent.name for folder in "abab"] == ["tiny", "tiny-b"] * 2

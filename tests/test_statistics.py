@@ -16,7 +16,7 @@ from sb3_ablation.analysis.claims import FAILS, Condition, judge
 from sb3_ablation.analysis.effects import effects
 from sb3_ablation.analysis.inference import holm, location, share, t_test
 from sb3_ablation.analysis.numbers import show_number
-from sb3_ablation.results.format import VariantEntry
+from sb3_ablation.results.format import VariantEntry, as_records
 from sb3_ablation.results.loading import VariantRuns
 
 STATISTICS = [
@@ -136,12 +136,12 @@ def found_effects(variants, margin=None):
 def test_effects_and_interactions_are_paired_by_seed():
     luck = np.array([0, 100, -50, 7, 900, 3.0])
     found = found_effects(
-        [variant(luck + 10 * a + 2 * b + 6 * a * b, a=a, b=b) for a in (0, 1) for b in (0, 1)], margin=5.5
+        [variant(luck + 10 * a + 2 * b + 6 * a * b, a=a, b=b) for a in (0, 1) for b in (0, 1)], margin=8.5
     )
     assert {name: (each.estimate.low, each.verdict) for name, each in found.items()} == {
         "a=1 vs 0": (13, "higher"),
         "b=1 vs 0": (5, "higher, within the margin"),
-        "(a=1 vs 0) x (b=1 vs 0)": (6, "higher"),
+        "(a=1 vs 0) x (b=1 vs 0)": (6, "higher, within the margin"),
     }
 
 
@@ -196,6 +196,13 @@ def test_per_run_scores():
     assert scores.overshoot(trial, 0, 5, 0.5) == (15, 200, pytest.approx(2 / 6))
     assert scores.overshoot(trial, 2, 50, 0.5).size == 2  # below the range
     assert scores.steps_to_threshold(trial, 101) == scores.peak_q(make_trial([1, 1], max_q=[1, math.nan])) == math.inf
+
+
+def test_q_is_judged_once_trained_and_by_the_actions_that_the_agent_prefers():
+    assert scores.peak_q(make_trial([0, 0, 0], max_q=[0.1, -7, -9])) == -7
+    masked = make_trial([0, 0])
+    masked.validations = as_records([{"step": 1, "updates": 1, "max_q": 4, "min_q": -math.inf, "min_acted_q": -1}])
+    assert (scores.overshoot(masked, 0, 5, 0.5).size, scores.any_non_finite(masked)) == (1, 0)
 
 
 def test_a_shorter_run_keeps_its_last_value():

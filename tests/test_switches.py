@@ -33,7 +33,7 @@ def two_states(engine, **changes):
 def test_bootstrap(engine, bootstrap, next_value):
     model = two_states(engine, bootstrap=bootstrap)
     add(model, 0, 0, 3.0, 1)
-    model.train(1)
+    model.train(1, model.batch_size)
     assert table(model.q_net).tolist() == [[3 + 0.5 * next_value, 0, 0], [8, 2, 4]]
 
 
@@ -53,7 +53,7 @@ def test_one_update(engine, changes, ending, q, loss):
     model = two_states(engine, **changes)
     add(model, 0, 0, 3.0, 1, ending)
     with model.bound() as learner:
-        model.train(1)
+        model.train(1, model.batch_size)
     assert (table(model.q_net)[0, 0], learner.clock["loss"]) == pytest.approx((q, loss), rel=1e-5)
 
 
@@ -63,7 +63,7 @@ def test_n_steps_and_newest(engine):
     add(model, 0, 0, 1.0, 0)
     add(model, 0, 1, 2.0, 0)
     add(model, 0, 2, 4.0, 1)
-    model.train(1)
+    model.train(1, model.batch_size)
     expected = [1 + 2 / 2 + 4 / 4 + 16 / 8, 2 + 4 / 2 + 16 / 4, 4 + 16 / 2]
     np.testing.assert_allclose(table(model.q_net), [expected, [8, 2, 4]], rtol=1e-6)
 
@@ -75,9 +75,9 @@ def test_prioritized_sampling(engine):
     for action, reward in enumerate([1.0, 4.0, 25.0]):
         add(model, 0, action, reward, 1, "terminated")
     model.lr_schedule = lambda _: 0.0
-    model.train(1)
+    model.train(1, model.batch_size)
     model.lr_schedule = lambda _: 1.0
-    model.train(1)
+    model.train(1, model.batch_size)
     copies, importance = np.array([1, 2, 5]), np.array([1, 2, 5]) ** -0.5
     np.testing.assert_allclose(table(model.q_net)[0], copies * importance * [1, 4, 25] / 8, rtol=1e-4)
 
@@ -85,7 +85,7 @@ def test_prioritized_sampling(engine):
 def test_uniform_sampling_reaches_every_stored_row_equally():
     model = small(buffer_size=100, batch_size=7000, learning_starts=10**6).learn(7)
     with model.bound() as learner:
-        model.train(1)
+        model.train(1, model.batch_size)
     assert np.bincount(learner.batch["rows"]) == pytest.approx([1000] * 7, abs=120)
 
 
@@ -117,7 +117,7 @@ def test_a_target_frozen_once_is_the_online_network_afterwards(engine):
     add(model, 0, 0, 3.0, 1)
     values = []
     for _ in range(4):
-        model.train(1)
+        model.train(1, model.batch_size)
         values.append(table(model.q_net)[0, 0])
     assert values == [11, 11, 7, 7]
 

@@ -1,12 +1,17 @@
+import random
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from agents import NETWORKS, Chain, set_table, small, tabular, weights
 from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ablation import InputError, ValidationCallback
+from custom_policies import TabularPolicy
+from sb3_ablation import AblationDQN, InputError, ValidationCallback
 from sb3_ablation.agent.validation import weights_of
-from sb3_ablation.envs.making import DEFAULT_TIME_LIMIT
+from sb3_ablation.envs.wrapping import DEFAULT_TIME_LIMIT
 
 
 @pytest.mark.parametrize("engine", NETWORKS)
@@ -17,7 +22,15 @@ def test_hand_set_weights_give_the_known_readings(engine):
     validation = ValidationCallback(Chain(rewards), episodes=2, epsilon=0, states={"last": 2})
     model.learn(1, validation)
     counts = {"episode": 0, "step": 0, "updates": 0, "length": 3}
-    values = {"return": 25, "start_q": 3, "discounted_return": 1 + 8 / 2 + 16 / 4, "max_q": 7, "min_q": -6, "q_last": 2}
+    values = {
+        "return": 25,
+        "start_q": 3,
+        "discounted_return": 1 + 8 / 2 + 16 / 4,
+        "max_q": 7,
+        "min_q": -6,
+        "min_acted_q": 2,
+        "q_last": 2,
+    }
     assert validation.history[0] == counts | values
 
 
@@ -72,3 +85,113 @@ def test_the_training_environment_is_refused():
     env = gym.make("CartPole-v1")
     with pytest.raises(InputError, match="of its own"):
         small(env).learn(10, ValidationCallback(env))
+
+
+class Sign(gym.Env):
+    """The side of 100 that the observation is on tells the paying action."""
+
+    observation_space, action_space = gym.spaces.Box(0, 200, (1,), np.float32), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = int(self.np_random.integers(2))
+        return np.float32([99 + 2 * self.side]), {}
+
+    def step(self, action):
+        return np.float32([99 + 2 * self.side]), float(action == self.side), True, False, {}
+
+
+class Centre(gym.ObservationWrapper):
+    def __init__(self, env, learns=True):
+        super().__init__(env)
+        self.learns, self.count, self.seen = learns, 0, {"sum": np.zeros(1)}
+
+    def observation(self, observation):
+        if self.learns:
+            self.count, self.seen["sum"] = self.count + 1, self.seen["sum"] + observation
+        return np.float32(observation - self.seen["sum"] / max(self.count, 1))
+
+
+@pytest.mark.parametrize("wrapper", [gym.wrappers.NormalizeObservation, Centre])
+@pytest.mark.parametrize("kind", [DQN, AblationDQN])
+def test_validation_sees_what_training_has_taught_the_wrappers(wrapper, kind):
+    env = wrapper(Sign(), learns=False) if wrapper is Centre else wrapper(Sign())
+    validation = ValidationCallback(env, every=100, episodes=30, epsilon=0)
+    small(wrapper(Sign()), kind=kind, learning_rate=0.01).learn(300, validation)
+    assert validation.history[-1]["return"] == 1 and not getattr(env, "learns", False)
+
+
+def test_validation_without_the_training_wrappers_is_refused():
+    for env, wrapper in ((gym.make("CartPole-v1"), gym.wrappers.NormalizeObservation), ("CartPole-v1", Centre)):
+        with pytest.raises(InputError, match=wrapper.__name__):
+            small(wrapper(gym.make("CartPole-v1")), learning_starts=99).learn(5, ValidationCallback(env))
+
+
+@pytest.mark.parametrize("kind", [DQN, AblationDQN])
+def test_returns_are_the_tasks_own_and_q_is_compared_in_the_agents_units(kind):
+    def make():
+        return gym.wrappers.TransformReward(Chain([[1], [2]]), lambda reward: 10 * reward)
+
+    validation = ValidationCallback(make)
+    small(make(), kind=kind, gamma=0.5).learn(4, validation)
+    assert validation.training_episodes == [(2, 3, 2), (4, 3, 2)]
+    assert (validation.history[0]["return"], validation.history[0]["discounted_return"]) == (3, 20)
+
+
+def test_rewards_under_vec_normalize():
+    def make():
+        return gym.wrappers.FlattenObservation(Chain([[8]]))
+
+    model = small(VecNormalize(make_vec_env(make, 1), clip_reward=0.5))
+    model.learn(30, validation := ValidationCallback(make))
+    assert (validation.history[-1]["return"], validation.history[-1]["discounted_return"]) == (8, 0.5)
+
+
+class Lives(gym.Wrapper):
+    """As SB3's EpisodicLifeEnv: every step costs a life."""
+
+    is_over = True
+
+    def step(self, action):
+        self.last, reward, self.is_over, truncated, info = self.env.step(action)
+        return self.last, reward, True, truncated, info
+
+    def reset(self, **options):
+        return self.env.reset(**options) if self.is_over else (self.last, {})
+
+
+def test_a_return_is_that_of_a_whole_game():
+    validation = ValidationCallback(Lives(Chain([[1], [2], [4]])), episodes=2)
+    small(Lives(Chain([[1], [2], [4]]))).learn(6, validation)
+    assert validation.training_episodes == [(3, 7, 3), (6, 7, 3)]
+    assert [validation.history[-1][name] for name in ("return", "length", "discounted_return")] == [7, 3, 1]
+
+
+class Drawn(Chain):
+    def __init__(self, source):
+        draws = {"global": np.random.random, "python": random.random, "new": np.random.default_rng().random}
+        super().__init__([[draws[source]()]])
+
+
+@pytest.mark.parametrize("source", ["global", "python", "new"])
+def test_a_task_drawn_in_the_constructor_is_the_same_in_validation_and_on_a_rerun(source):
+    gym.register(name := f"Drawn{source}-v0", lambda: Drawn(source))
+    returns = []
+    for seed in (0, 0, 1):
+        small(name, seed=seed).learn(1, validation := ValidationCallback(name))
+        returns.append(validation.history[0]["return"])
+        assert returns[-1] == pytest.approx(validation.training_episodes[0][1], abs=1e-6)
+    assert returns[0] == returns[1] != returns[2]
+
+
+@pytest.mark.parametrize("base", [DQN, AblationDQN])
+def test_an_overridden_predict_chooses_in_validation_too(base):
+    class OnlyLegal(base):
+        def predict(self, observation, *args, **kwargs):
+            return np.array([self.get_env().envs[0].unwrapped.state]), None
+
+    rewards = [[1, 50], [50, 2]]
+    model = small(Chain(rewards), TabularPolicy, OnlyLegal, policy_kwargs={}, gradient_steps=0)
+    set_table(model.q_net, [[3, 90], [90, 4]])
+    model.learn(3, validation := ValidationCallback(Chain(rewards), episodes=9, epsilon=0.5))
+    assert {(row["return"], row["max_q"], row["min_acted_q"]) for row in validation.history} == {(3, 4, 3)}

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from stable_baselines3 import DQN
 
-from sb3_ablation import InputError, import_zoo, load_results, write_report
+from sb3_ablation import InputError, import_zoo, load_results, run_grid, write_report
 from sb3_ablation.analysis.scores import peak_q
 from sb3_ablation.zoo.hyperparameters import read_expression
 from sb3_ablation.zoo.logs import read_run
@@ -155,6 +155,37 @@ def test_spreadsheet_damage_is_refused_and_not_misread(old, new):
     path.write_bytes(path.read_bytes().replace(old, new))
     with pytest.raises(InputError, match="comma-separated numbers"):
         read_run(path.parent)
+
+
+@pytest.mark.parametrize("line", ["10,0;10;0,5", "10,0\t10\t0,5", '"10,0",10,"0,5"', "10,0,10,0,5"])
+def test_a_decimal_comma_is_named(line):
+    (zoo_run("run") / "0.monitor.csv").write_text(f'#{{"t_start": 1,"a": 2}}\nr,l,t\n{line}\n')
+    with pytest.raises(InputError, match="decimal comma"):
+        read_run(Path("logs/run"))
+
+
+@pytest.mark.parametrize("name", ["Copy of 0.monitor.csv", "0.old.monitor.csv", "monitor.csv"])
+def test_a_backup_of_a_monitor_file_is_left_out(name):
+    shutil.copy(zoo_run("run") / "0.monitor.csv", Path("logs/run", name))
+    run = read_run(Path("logs/run"))
+    assert run.training["step"].tolist() == [10, 30, 60] and name in run.notes[0]
+
+
+@pytest.mark.parametrize(("wrapper", "skip"), [("sb3.AtariWrapper", 4), ({"sb3.AtariWrapper": {"frame_skip": 2}}, 2)])
+def test_atari_logs_count_frames_and_are_not_greedy(wrapper, skip):
+    run = read_run(zoo_run("run", episodes=[[40, 80]], env_wrapper=[wrapper], exploration_final_eps=0.01))
+    assert run.training.tolist() == [(40 / skip, 40, 40 / skip), (120 / skip, 80, 80 / skip)]
+    assert run.settings["validation"]["epsilon"] == 0.01
+
+
+def test_runs_behind_links_and_whatever_the_zoo_trained_are_found():
+    Path(zoo_run("elsewhere", buffer_size=1, batch_size=32, gamma=np.float64(0.9), max_grad_norm=np.inf)).rename("real")
+    Path("logs/linked").symlink_to(Path("real").absolute())
+    Path("logs/loop").symlink_to(Path("logs").absolute())
+    [variant] = import_zoo("logs", "results").variants
+    assert [variant.settings["agent"][name] for name in ("buffer_size", "batch_size", "gamma")] == [1, 32, 0.9]
+    with pytest.raises(InputError, match="would hide"):
+        run_grid("quick", "results")
 
 
 @in_one_folder

@@ -15,6 +15,12 @@ def budget_of(model: Any) -> tuple[str, int]:
     return ("episodes", episodes) if episodes else ("steps", model._total_timesteps)
 
 
+def monitored_episodes(infos: Any, dones: Any, step: int) -> tuple[list[int], list[float], list[int]]:
+    """The last steps, returns and lengths of the episodes that a Monitor has seen end."""
+    episodes = [info["episode"] for info, done in zip(infos, dones, strict=True) if done and "episode" in info]
+    return [step] * len(episodes), [each["r"] for each in episodes], [each["l"] for each in episodes]
+
+
 class PausingCallback(BaseCallback):
     """Acts between steps. AblationDQN calls `on_pause` and `on_episodes` directly; stock SB3 does so by `_on_step`."""
 
@@ -32,9 +38,8 @@ class PausingCallback(BaseCallback):
     def _on_step(self) -> bool:
         # SB3 calls this before it stores the step, so the model is as the previous step left it.
         self.on_pause(self.num_timesteps - self.model.n_envs)
-        for info in self.locals["infos"]:
-            if "episode" in info:
-                self.on_episodes([self.num_timesteps], [info["episode"]["r"]], [info["episode"]["l"]])
+        if any(self.locals["dones"]):
+            self.on_episodes(*monitored_episodes(self.locals["infos"], self.locals["dones"], self.num_timesteps))
         return True
 
 

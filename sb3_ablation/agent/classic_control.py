@@ -1,19 +1,22 @@
 """Recognise the Gymnasium environments that `compiled.dynamics` reproduces, and lend their state to it."""
 
-import inspect
 import math
-import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 from gymnasium.envs.classic_control import AcrobotEnv, CartPoleEnv, MountainCarEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from stable_baselines3.common.monitor import Monitor
 
-from sb3_ablation.agent.architecture import NotCompilable, is_patched
-from sb3_ablation.agent.compiled.dynamics import Task
+from sb3_ablation.agent.callbacks import NEVER
+from sb3_ablation.agent.compiled.cache import load_kernels
+from sb3_ablation.agent.compiled.dynamics import ACTIONS, OBSERVATION_SIZES, Task
+from sb3_ablation.agent.known_code import NotCompilable, require_known
+from sb3_ablation.envs.wrapping import wrappers_of
 
 # fmt: off
 # Each task, the reward of a step that does not end the episode, and the constants that its kernel assumes.
@@ -35,24 +38,22 @@ _KNOWN: dict[type, tuple[Task, float, dict[str, Any]]] = {
 }
 # fmt: on
 _STANDARD_WRAPPERS = (Monitor, TimeLimit, OrderEnforcing, PassiveEnvChecker)
-
-
-def wrappers_of(env: gym.Env) -> list[Any]:
-    """From the outermost in."""
-    return [env, *wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else []
+# The attributes of those environments and wrappers that an episode changes.
+EPISODE_STATE = ("state", "steps_beyond_terminated", "_elapsed_steps", "rewards", "needs_reset", "total_steps")
 
 
 @dataclass
 class ClassicControl:
+    env: gym.Env
     task: Task
     step_reward: float
     core: Any
-    time_limit: TimeLimit
+    time_limit: Any
     monitor: Monitor | None
 
     @property
     def max_steps(self) -> int:
-        return self.time_limit._max_episode_steps
+        return min(self.time_limit._max_episode_steps, NEVER)
 
     def state(self) -> np.ndarray:
         """The environment's own state, as an array that the kernels advance in place."""
@@ -63,10 +64,34 @@ class ClassicControl:
         )
         return self.core.state
 
+    def parts(self) -> list[object]:
+        """The objects and classes that `recognise` looked at."""
+        objects = [self.core, *wrappers_of(self.env)]
+        return [*objects, *map(type, objects)]
 
-def _has_foreign_methods(kind: type) -> bool:
-    home = sys.modules[kind.__module__].__file__
-    return any(inspect.isfunction(member) and member.__code__.co_filename != home for member in vars(kind).values())
+    def stepper(self) -> Callable[[Any], tuple[Any, ...]]:
+        """The environment's `step`, several times as fast. It leaves an episode's last step to Gymnasium."""
+        core, limit, monitor, reward, advance = (
+            self.core,
+            self.time_limit,
+            self.monitor,
+            self.step_reward,
+            load_kernels().advance,
+        )
+        task, state_shape, shape = self.task.value, self.state().shape, (1, *core.observation_space.shape)
+
+        def step(action: Any) -> tuple[Any, ...]:
+            state, observation = np.array(core.state, np.float64), np.empty(shape, np.float32)
+            is_last = state.shape != state_shape or limit._elapsed_steps + 1 >= limit._max_episode_steps
+            if is_last or (monitor is not None and monitor.needs_reset) or advance(task, state, action, observation):
+                return self.env.step(action)
+            core.state, limit._elapsed_steps = state, limit._elapsed_steps + 1
+            if monitor is not None:
+                monitor.rewards.append(reward)
+                monitor.total_steps += 1
+            return observation, reward, False, False, {}
+
+        return step
 
 
 def recognise(env: gym.Env) -> ClassicControl:
@@ -84,6 +109,12 @@ def recognise(env: gym.Env) -> ClassicControl:
     task, step_reward, constants = _KNOWN[type(core)]
     if changed := [name for name, value in constants.items() if not np.array_equal(getattr(core, name, ""), value)]:
         raise NotCompilable(f"the environment's {changed[0]} is changed")
-    if any(map(is_patched, [core, *wrappers])) or _has_foreign_methods(type(core)) or core.render_mode == "human":
-        raise NotCompilable("the environment is patched, or renders each step")
-    return ClassicControl(task, step_reward, core, wrappers[kinds.index(TimeLimit)], monitor)
+    for each in (core, *wrappers):
+        require_known(each, type(each), type(each).__name__)
+    if {core.observation_space.shape, env.observation_space.shape} != {(OBSERVATION_SIZES[task],)} or spaces.flatdim(
+        env.action_space
+    ) != ACTIONS[task]:
+        raise NotCompilable("the environment's spaces are changed")
+    if core.render_mode == "human" or type(core.np_random) is not np.random.Generator:
+        raise NotCompilable("the environment renders each step, or has its own kind of generator")
+    return ClassicControl(env, task, step_reward, core, wrappers[kinds.index(TimeLimit)], monitor)

@@ -1,33 +1,38 @@
 """What the agent cannot honour, and so refuses."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from gymnasium import spaces
+from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
-from sb3_ablation.agent.path import has_plain_buffer, overrides
+from sb3_ablation.agent.counters import ATTRIBUTES
+from sb3_ablation.agent.known_code import is_library_class, patched_methods
+from sb3_ablation.agent.routes import has_plain_buffer, own_methods
+from sb3_ablation.agent.switched import SwitchedDQN
 from sb3_ablation.errors import InputError
-
-if TYPE_CHECKING:
-    from sb3_ablation.agent.dqn import AblationDQN
+from sb3_ablation.settings import Algorithm
 
 # SB3's hooks whose work the drivers do themselves.
-_UNUSED_HOOKS = ("collect_rollouts", "_sample_action", "_on_step", "_update_learning_rate")
+_UNUSED_HOOKS = {
+    "collect_rollouts",
+    "_sample_action",
+    "_on_step",
+    "_update_learning_rate",
+    "_update_current_progress_remaining",
+}
+_COPIED = {*Algorithm.model_fields, *ATTRIBUTES.values(), "train_freq", "lr_schedule", "exploration_schedule"}
 
 
-def check_spaces(observations: spaces.Space, actions: spaces.Space) -> None:
-    if not isinstance(actions, spaces.Discrete):
-        raise InputError(
-            f"env: DQN needs Discrete actions, and these are {actions}. For continuous ones use SAC or TD3."
-        )
-    if any(isinstance(space, spaces.Discrete) and space.start != 0 for space in (observations, actions)):
-        raise InputError("env: SB3 needs Discrete spaces that start at 0. Wrap the environment to shift them.")
+def refuse_what_cannot_be_honoured(model: SwitchedDQN) -> None:
+    model._convert_train_freq()
+    model._check_settings()
+    for objection in _objections(model):
+        raise InputError(objection)
 
 
-def objections(model: "AblationDQN") -> Iterator[str]:
+def _objections(model: SwitchedDQN) -> Iterator[str]:
     frequency, buffer = model.train_freq, model.replay_buffer
     assert isinstance(frequency, TrainFreq)
     if model.engine == "sb3":
@@ -38,8 +43,6 @@ def objections(model: "AblationDQN") -> Iterator[str]:
         yield "train_freq: counting episodes needs a single environment."
     if model.optimizer != model._optimizer_at_start:
         yield "optimizer: only the constructor can choose it, since the optimiser's state depends on it."
-    if model.n_steps > 1 and isinstance(model.observation_space, spaces.Dict):
-        yield "n_steps: SB3 has no n-step buffer for Dict observations."
     if not model.replay:
         if model.n_envs > 1:
             yield "replay: off needs a single environment, or transitions would be skipped."
@@ -50,8 +53,18 @@ def objections(model: "AblationDQN") -> Iterator[str]:
     if buffer is not None:
         if (buffer.n_envs, buffer.obs_shape) != (model.n_envs, get_obs_shape(model.observation_space)):
             yield "replay_buffer: it was made for other observations, or another number of environments."
-        if not has_plain_buffer(model) and (model.sampling != "uniform" or model.n_steps > 1):
-            yield "sampling, n_steps: a buffer of your own, or optimize_memory_usage, draws its own batches."
-    for hook in _UNUSED_HOOKS:
-        if overrides(model, hook):
-            yield f"{hook}: AblationDQN never calls it. Use a callback."
+        if not has_plain_buffer(model) and model.sampling != "uniform":
+            yield "sampling: a buffer of your own, or optimize_memory_usage, draws its own batches."
+        if has_plain_buffer(model) and not buffer.pos < buffer.buffer_size <= len(buffer.rewards):
+            yield (
+                f"replay_buffer: its buffer_size is {buffer.buffer_size}, and must be above its position of "
+                f"{buffer.pos} and at most the {len(buffer.rewards)} rows that it has."
+            )
+    for hook in sorted(_UNUSED_HOOKS.intersection(own_methods(model))):
+        yield f"{hook}: AblationDQN never calls it. Use a callback."
+    if "train" in patched_methods(DQN):
+        yield "train: AblationDQN never calls DQN's, which is patched. Override it in a subclass."
+    for kind in type(model).__mro__:
+        for name in () if is_library_class(kind) else _COPIED.intersection(vars(kind)):
+            if hasattr(vars(kind)[name], "__set__"):
+                yield f"{name}: AblationDQN keeps a copy of it, so it cannot be a property. Set it from a callback."

@@ -1,17 +1,21 @@
 """The callback that measures a DQN while it learns."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3 import DQN
 
 from sb3_ablation.agent.callbacks import NEVER, PausingCallback, budget_of
 from sb3_ablation.agent.playing import Player
-from sb3_ablation.agent.purposes import Purpose
-from sb3_ablation.envs.making import as_observation
+from sb3_ablation.agent.randomness import Purpose, noticing_randomness
+from sb3_ablation.agent.wrapper_state import Mirror, State
+from sb3_ablation.envs.spaces import as_observation
+from sb3_ablation.envs.wrapping import TaskRewards, copies_in, wrappers_of
 from sb3_ablation.errors import InputError
 from sb3_ablation.settings import VALIDATIONS_BY_DEFAULT, ValidationSettings
 
@@ -19,6 +23,35 @@ from sb3_ablation.settings import VALIDATIONS_BY_DEFAULT, ValidationSettings
 def weights_of(model: DQN) -> dict[str, np.ndarray]:
     """A copy of the online network's parameters and buffers."""
     return {name: np.array(tensor.cpu().numpy(), order="C") for name, tensor in model.q_net.state_dict().items()}
+
+
+def _refuse_missing_wrappers(training: gym.Env, validation: gym.Env) -> None:
+    own = set(map(type, wrappers_of(validation)))
+    for wrapper in wrappers_of(training):
+        if isinstance(wrapper, gym.ObservationWrapper | gym.ActionWrapper) and type(wrapper) not in own:
+            raise InputError(
+                f"env: training has the wrapper {type(wrapper).__name__}, and an id gives none. Pass an environment "
+                "that is wrapped alike."
+            )
+
+
+def _copy_task(source: gym.Env, target: gym.Env) -> None:
+    """For an environment whose constructor draws its task, such as a maze, if both were made from one id alike."""
+    made = [
+        each.spec and (each.spec.id, repr({"render_mode": None} | each.spec.kwargs | {"render_mode": None}))
+        for each in (source, target)
+    ]
+    if made[0] is None or made[0] != made[1]:
+        return
+    try:
+        vars(target).update(
+            copy.deepcopy({name: value for name, value in vars(source).items() if name != "render_mode"})
+        )
+    except (TypeError, copy.Error) as error:
+        raise InputError(
+            f"env: its constructor draws random numbers, and the training environment cannot be copied ({error}). "
+            "Draw the task in `reset`, from `self.np_random`, or give the constructor a seed."
+        ) from None
 
 
 class ValidationCallback(PausingCallback):
@@ -50,7 +83,10 @@ class ValidationCallback(PausingCallback):
         self.settings = ValidationSettings.parse({"every": every, "episodes": episodes, "epsilon": epsilon})
         if unit not in ("episodes", "steps", None):
             raise InputError(f"unit: should be 'episodes' or 'steps' (got {unit!r}).")
-        self.env = gym.make(env) if isinstance(env, str) else env() if callable(env) else env
+        with noticing_randomness() as draws:
+            self.env = gym.make(env) if isinstance(env, str) else env() if callable(env) else env
+        self._is_drawn, self._is_bare = bool(draws), isinstance(env, str)
+        self.is_built_like_training = False  # a trial says so, and all of its wrappers' attributes are then copied
         if not isinstance(self.env, gym.Env):
             raise InputError(f"env: validation needs one Gymnasium environment, not a {type(self.env).__name__}.")
         self._asked_unit = unit
@@ -60,18 +96,40 @@ class ValidationCallback(PausingCallback):
         self.best: dict[str, float] | None = None
         self.best_weights: dict[str, np.ndarray] = {}
         self.final_weights: dict[str, np.ndarray] = {}
+        self.best_wrapper_state: State = []
+        self.final_wrapper_state: State = []
+        self._episode_starts: dict[TaskRewards, int] = {}  # the step, for each training environment with wrappers
 
-    def _on_training_start(self) -> None:
-        if any(each.unwrapped is self.env.unwrapped for each in getattr(self.training_env, "envs", ())):
+    def _follow_training_env(self) -> None:
+        """Give validation the task that training has, and the state of its wrappers."""
+        copies, self._followed = copies_in(self.training_env), self.training_env
+        if any(each.unwrapped is self.env.unwrapped for each in copies):
             raise InputError(
                 "env: validation needs an environment of its own, or it would cut training episodes short."
             )
+        if not copies and any(self.training_env.env_is_wrapped(NormalizeObservation)):
+            raise InputError("env: validation cannot read NormalizeObservation in another process. Use VecNormalize.")
+        if copies and self._is_bare:
+            _refuse_missing_wrappers(copies[0], self.env)
+        if copies and self._is_drawn:
+            _copy_task(copies[0].unwrapped, self.env.unwrapped)
+        self._mirror = Mirror(copies[0], self.env, self.is_built_like_training) if copies else None
+        tasks, step = list(filter(None, map(TaskRewards.inside, copies))), self.model.num_timesteps
+        self._episode_starts = {task: min(self._episode_starts.get(task, step), step) for task in tasks}
+        for task in tasks:
+            task.finished.clear()
+
+    def _wrapper_state(self) -> State:
+        return [] if self._mirror is None else self._mirror.state()
+
+    def _on_training_start(self) -> None:
+        self._player = Player(self.model, self.env)
+        self._follow_training_env()
         budget_unit, budget = budget_of(self.model)
         self._unit = self._asked_unit or budget_unit
         if self.settings.every is None and self._unit != budget_unit:
             raise InputError(f"every: give it, since the budget is not in {self._unit}.")
         self._every = self.settings.every or math.ceil(budget / VALIDATIONS_BY_DEFAULT)
-        self._player = Player(self.model, self.env)
         self._seed = np.random.SeedSequence().entropy if self.model.seed is None else self.model.seed
         self._due = 0
         step = self.model.num_timesteps
@@ -94,18 +152,28 @@ class ValidationCallback(PausingCallback):
             self._validate(step)
 
     def on_episodes(self, last_steps: list[int], returns: list[float], lengths: list[int]) -> None:
-        self.training_episodes += zip(last_steps, returns, lengths, strict=True)
+        if self.training_env is not self._followed:
+            self._follow_training_env()
+        if not self._episode_starts:
+            self.training_episodes += zip(last_steps, returns, lengths, strict=True)
+        step = self.model.num_timesteps
+        for task, start in self._episode_starts.items():
+            if task.finished:  # a wrapper may have reset it more than once
+                self.training_episodes.append((step, round(task.finished[0], 6), (step - start) // self.model.n_envs))
+                task.finished.clear()
+                self._episode_starts[task] = step
 
     def _on_training_end(self) -> None:
         step = self.model.num_timesteps
         # SB3 finishes its rollout past a step budget. A second point so close would count twice in the final return.
         if not self._has_validated(step) and self.history[-1]["step"] < self.model._total_timesteps:
             self._validate(step)
-        self.final_weights = weights_of(self.model)
+        self.final_weights, self.final_wrapper_state = weights_of(self.model), self._wrapper_state()
 
     def _validate(self, step: int) -> None:
         # Keyed by position, so that a validation gives the same numbers however many came before it.
         key = [self._seed, Purpose.VALIDATION, self._position(step)]
+        self._player.wrapper_state = self._wrapper_state()
         measured = self._player.measure(self.settings.episodes, self.settings.epsilon, key)  # type: ignore[arg-type]
         if self._states:
             values = self._player.q_values(list(self._states.values())).max(axis=1)
@@ -114,6 +182,7 @@ class ValidationCallback(PausingCallback):
         self.history.append(row)
         if self.best is None or row["return"] > self.best["return"]:
             self.best, self.best_weights = row, weights_of(self.model)
+            self.best_wrapper_state = self._player.wrapper_state
         for name, value in measured.items():
             self.logger.record(f"validation/{name}", value)
         self.logger.dump(step)

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from sb3_ablation.analysis.numbers import LEVEL, MIN_RUNS, Estimate, measured
+from sb3_ablation.analysis.numbers import LEVEL, MIN_RUNS, Estimate, average, measured
 
 RESAMPLES = 2000
 # The scores of each task, with runs on the last axis. Tasks may differ in their number of runs.
@@ -18,7 +18,7 @@ Statistic = Callable[[Tasks], np.ndarray]
 
 
 def _trimmed_mean(scores: np.ndarray, cut: int) -> np.ndarray:
-    return np.sort(scores, axis=-1)[..., cut : scores.shape[-1] - cut].mean(axis=-1)
+    return average(np.sort(scores, axis=-1)[..., cut : scores.shape[-1] - cut])
 
 
 def iqm(scores: np.ndarray) -> np.ndarray:
@@ -36,7 +36,7 @@ def pooled_median(tasks: Tasks) -> np.ndarray:
 
 
 def task_mean(tasks: Tasks) -> np.ndarray:
-    return np.mean([scores.mean(axis=-1) for scores in tasks], axis=0)
+    return average(np.array(list(map(average, tasks))), axis=0)
 
 
 def optimality_gap(tasks: Tasks) -> np.ndarray:

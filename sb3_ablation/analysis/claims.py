@@ -17,7 +17,7 @@ from sb3_ablation.analysis.effects import by_seed
 from sb3_ablation.analysis.inference import location
 from sb3_ablation.analysis.numbers import LEVEL, Estimate
 from sb3_ablation.analysis.study import INTERVALS, Arm
-from sb3_ablation.analysis.tasks import FACTS
+from sb3_ablation.envs.facts import FACTS
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.loading import VariantRuns
 

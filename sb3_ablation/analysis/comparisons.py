@@ -9,7 +9,8 @@ import numpy as np
 from sb3_ablation.analysis import scores
 from sb3_ablation.analysis.bootstrap import estimate, probability_of_improvement
 from sb3_ablation.analysis.numbers import Estimate, Share
-from sb3_ablation.analysis.tasks import is_standard, return_kind, scores_of
+from sb3_ablation.analysis.tasks import return_kind, scores_of
+from sb3_ablation.envs.facts import is_standard
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.loading import VariantRuns
 from sb3_ablation.zoo.published import SCORES
@@ -59,5 +60,5 @@ def compare(variants: list[VariantRuns]) -> list[Comparison]:
 def at_or_above_published(variant: VariantRuns) -> Share:
     """How many of the variant's final agents, played greedily, match or beat the zoo's one run."""
     returns = scores_of(variant, scores.greedy_return)
-    returns = returns[~np.isnan(returns) & is_standard(variant)]
+    returns = returns[~np.isnan(returns) & is_standard(variant.settings)]
     return Share(int((returns >= SCORES[variant.env].mean).sum()), len(returns))

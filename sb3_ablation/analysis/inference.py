@@ -14,6 +14,10 @@ def t_test(samples: Sequence[np.ndarray], level: float = LEVEL) -> tuple[Estimat
 
     With one sample of differences this is the paired t-test; with more it is Welch's.
     """
+    if 1e150 < (largest := max(np.abs(each).max() for each in samples)) < math.inf:  # its square would overflow
+        (value, low, high, runs), p_value = t_test([each / largest for each in samples], level)
+        with np.errstate(over="ignore"):
+            return Estimate(value * largest, low * largest, high * largest, tuple(np.multiply(runs, largest))), p_value
     value, sizes = float(sum(each.mean() for each in samples)), np.array([len(each) for each in samples])
     if sizes.min() < MIN_RUNS:
         return Estimate(value, runs=tuple(samples[0]) if len(samples) == 1 else ()), math.nan

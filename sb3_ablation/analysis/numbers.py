@@ -15,6 +15,13 @@ def measured(scores: np.ndarray) -> np.ndarray:
     return scores[~np.isnan(scores)]
 
 
+def average(values: np.ndarray, axis: int = -1) -> np.ndarray:
+    """The mean, also of numbers whose sum would overflow. Scaling by a power of two rounds nothing."""
+    scale = 2.0 ** values.shape[axis].bit_length()
+    with np.errstate(invalid="ignore"):
+        return (values / scale).mean(axis=axis) * scale
+
+
 def show_number(value: float, sign: str = "") -> str:
     """Three significant digits. Infinity stands for a Q that was infinite or NaN, and NaN for nothing measured."""
     if math.isnan(value):

@@ -5,25 +5,31 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sb3_ablation.analysis.numbers import average
 from sb3_ablation.results.format import Trial
 
 LAST_VALIDATIONS = 5
 LAST_TRAINING_EPISODES = 10
+_LOWEST_IS_WORST = ("return", "min_q", "min_acted_q")
 
 
 def column(records: np.ndarray, name: str) -> np.ndarray:
-    """A column with non-finite values ranked: a Q beyond every number, a return below. Empty if it is absent."""
+    """A column with non-finite values ranked: a Q beyond every number, a NaN return below. Empty if it is absent."""
     if name == "q_error":
         with np.errstate(invalid="ignore"):
             values = column(records, "start_q") - column(records, "discounted_return")
     else:
         values = records[name] if name in (records.dtype.names or ()) else np.empty(0)
     finite = np.isfinite(values)
-    return values if finite.all() else np.where(finite, values, -np.inf if name in ("return", "min_q") else np.inf)
+    if finite.all():
+        return values
+    return np.where(
+        finite | ((values > 0) & (name == "return")), values, -np.inf if name in _LOWEST_IS_WORST else np.inf
+    )
 
 
 def mean(values: np.ndarray) -> float:
-    return float(values.sum() / len(values)) if len(values) else math.nan
+    return float(average(values)) if len(values) else math.nan
 
 
 def _last(records: np.ndarray) -> np.ndarray:
@@ -37,6 +43,10 @@ def final(trial: Trial, name: str) -> float:
     return mean(column(_last(trial.validations), name))
 
 
+def untrained_return(trial: Trial) -> float:
+    return mean(column(trial.validations, "return")[:1][column(trial.validations, "step")[:1] == 0])
+
+
 def final_return(trial: Trial) -> float:
     return final(trial, "return")
 
@@ -46,14 +56,25 @@ def q_readings(trial: Trial) -> np.ndarray:
     return trial.validations if "max_q" in (trial.validations.dtype.names or ()) else trial.evaluations
 
 
+def trained_q_readings(trial: Trial) -> np.ndarray:
+    """Random initial weights say nothing about a variant."""
+    readings = q_readings(trial)
+    return readings[readings["updates"] > 0] if readings is trial.validations else readings
+
+
+def _lowest_q(readings: np.ndarray) -> np.ndarray:
+    """Of the actions that the agent prefers, since a mask may give others any value. Format 1 has only all actions'."""
+    return column(readings, "min_acted_q" if "min_acted_q" in (readings.dtype.names or ()) else "min_q")
+
+
 def peak_q(trial: Trial) -> float:
-    values = column(q_readings(trial), "max_q")
+    values = column(trained_q_readings(trial), "max_q")
     return float(values.max()) if len(values) else math.nan
 
 
 def any_non_finite(trial: Trial) -> float:
     """1 if a Q-value was ever infinite or NaN, else 0."""
-    values = np.concatenate([column(q_readings(trial), name) for name in ("max_q", "min_q")])
+    values = np.concatenate([column(q_readings(trial), "max_q"), _lowest_q(q_readings(trial))])
     return float(np.isinf(values).any()) if len(values) else math.nan
 
 
@@ -68,7 +89,8 @@ def area_under_curve(trial: Trial) -> float:
     positions = column(trial.validations, "episode" if trial.settings.get("episodes") else "step")
     if len(returns) < 2 or positions[-1] == positions[0]:
         return mean(returns)
-    return float(np.trapezoid(returns, positions) / (positions[-1] - positions[0]))
+    with np.errstate(invalid="ignore"):
+        return float((returns[1:] / 2 + returns[:-1] / 2) @ (np.diff(positions) / (positions[-1] - positions[0])))
 
 
 def steps_to_threshold(trial: Trial, threshold: float) -> float:
@@ -114,10 +136,8 @@ class Overshoot(NamedTuple):
 
 
 def overshoot(trial: Trial, low: float, high: float, margin: float) -> Overshoot:
-    readings = q_readings(trial)
-    if readings is trial.validations:
-        readings = readings[readings["updates"] > 0]  # random initial weights have not diverged
-    outside = np.maximum(np.maximum(column(readings, "max_q") - high, low - column(readings, "min_q")), 0)
+    readings = trained_q_readings(trial)
+    outside = np.maximum(np.maximum(column(readings, "max_q") - high, low - _lowest_q(readings)), 0)
     if not len(outside):
         return Overshoot(math.nan, math.nan, math.nan)
     if "step" not in (readings.dtype.names or ()):

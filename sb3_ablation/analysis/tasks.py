@@ -1,48 +1,22 @@
 """What is known of each environment, and the groups of variants whose validation returns can be compared."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from sb3_ablation.analysis.scores import column
+from sb3_ablation.analysis.numbers import measured
+from sb3_ablation.analysis.scores import column, final_return, mean, untrained_return
+from sb3_ablation.envs.facts import facts_of, is_standard, misfits
 from sb3_ablation.grids.schema import AnalysisSettings
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.loading import Results, VariantRuns
 
 # The default margins: this share of the score range, and of Q's feasible range.
 MARGIN_SHARE = 0.1
-
-
-class Facts(NamedTuple):
-    floor: float  # the return of an agent that fails at once, or never reaches the goal
-    solved: float  # Gymnasium's reward threshold
-    rewards: tuple[float, float] | None
-
-
-FACTS = {
-    "CartPole-v0": Facts(0, 195, (1, 1)),
-    "CartPole-v1": Facts(0, 475, (1, 1)),
-    "Acrobot-v1": Facts(-500, -100, (-1, 0)),
-    "MountainCar-v0": Facts(-200, -110, (-1, -1)),
-    "LunarLander-v3": Facts(-200, 200, None),  # its floor is roughly a random policy's; its shaping has no stated bound
-    "FrozenLake-v1": Facts(0, 0.7, (0, 1)),
-    "FrozenLake8x8-v1": Facts(0, 0.85, (0, 1)),
-    "Taxi-v4": Facts(-200, 8, (-10, 20)),
-}
-
-
-def facts_of(variant: VariantRuns) -> Facts | None:
-    """None for an altered environment, whose rewards may be anything."""
-    altered = any(variant.settings.get(key) for key in ("env_kwargs", "wrappers"))
-    return None if altered else FACTS.get(variant.env)
-
-
-def is_standard(variant: VariantRuns) -> bool:
-    """Whether its returns are on the scale that others publish."""
-    return facts_of(variant) is not None and not variant.settings.get("max_episode_steps")
+# A normalised mean return from which there is no room left to do better.
+CEILING = 0.98
 
 
 def scores_of(variant: VariantRuns, score: Callable[[Trial], float]) -> np.ndarray:
@@ -68,13 +42,30 @@ class Task:
     score_rule: str
     threshold: float | None
     margin: float | None
+    has_stated_range: bool
+    notes: list[str] = field(default_factory=list)
 
     def normalised(self, returns: np.ndarray) -> np.ndarray:
-        return (returns - self.score_range[0]) / (self.score_range[1] - self.score_range[0])
+        low, high = self.score_range
+        with np.errstate(over="ignore"):
+            return (returns / 2 - low / 2) / (high / 2 - low / 2)  # halves, so that no difference overflows
+
+    def floor_of(self, variant: VariantRuns) -> str:
+        """The word floor if its runs end within the margin of an untrained or a failing agent, or else nothing."""
+        final, untrained = (mean(measured(scores_of(variant, score))) for score in (final_return, untrained_return))
+        start = np.nanmax([untrained, self.score_range[0] if self.has_stated_range else -np.inf])
+        has_learned = self.margin is None or not final < start + self.margin
+        has_learned = has_learned or (self.threshold is not None and untrained < self.threshold <= final)
+        return "" if has_learned else "floor"
+
+    def limit_of(self, variant: VariantRuns) -> str:
+        """The word ceiling if its runs end at the top of the stated range; or else as `floor_of`."""
+        final = self.normalised(np.array(mean(measured(scores_of(variant, final_return)))))
+        return "ceiling" if self.has_stated_range and final >= CEILING else self.floor_of(variant)
 
     def q_range(self, variant: VariantRuns) -> QRange | None:
         """Every discounted sum of rewards lies inside it. It includes 0, the value after an episode's end."""
-        asked, facts, gamma = self.asked[variant.source], facts_of(variant), variant.agent.get("gamma", 1)
+        asked, facts, gamma = self.asked[variant.source], facts_of(variant.settings), variant.agent.get("gamma", 1)
         rewards = asked.reward_range or (facts.rewards if facts else None)
         if rewards is None or gamma >= 1:
             return None
@@ -82,34 +73,55 @@ class Task:
         return QRange(low, high, MARGIN_SHARE * (high - low) if asked.q_margin is None else asked.q_margin)
 
 
-def _task(
-    env: str, epsilon: float, title: str, variants: list[VariantRuns], asked: dict[int, AnalysisSettings]
-) -> Task:
+def _asked(results: Results, variant: VariantRuns, returns: np.ndarray, notes: list[str]) -> AnalysisSettings:
+    """The grid's `analysis` for this environment, without any of its scale that must be meant for another."""
+    manifest, own = results.manifests[variant.source], variant.entry.analysis
+    shared = {key: value for key, value in manifest.analysis.items() if key not in own}
+    is_shared = len({each.task or each.settings["env"] for each in manifest.variants}) > 1
+    if is_shared and (found := misfits(shared, variant.settings, returns.tolist())):
+        notes.append(
+            f"The grid's shared analysis is not used for {variant.env}, since its {next(iter(found))} does not fit: "
+            f"{next(iter(found.values()))}. Give each entry of env its own."
+        )
+        shared = {}
+    return AnalysisSettings.parse(shared | own)
+
+
+def _task(results: Results, env: str, epsilon: float, title: str, variants: list[VariantRuns]) -> Task:
+    seen = np.concatenate([column(trial.validations, "return") for each in variants for trial in each.trials])
+    seen, notes = seen[np.isfinite(seen)], list[str]()
+    extremes = np.array([seen.min(), seen.max()] if len(seen) else [])
+    firsts = {each.source: each for each in reversed(variants)}
+    asked = {source: _asked(results, each, extremes, notes) for source, each in firsts.items()}
     first = asked[variants[0].source]
-    facts = FACTS[env] if all(map(is_standard, variants)) else None
+    facts = facts_of(variants[0].settings) if all(is_standard(each.settings) for each in variants) else None
     if first.score_range:
         score_range, rule = first.score_range, "the grid's score_range"
     elif facts:
         score_range, rule = (facts.floor, facts.solved), "a failing agent's return to Gymnasium's reward threshold"
     else:
-        seen = np.concatenate([column(trial.validations, "return") for each in variants for trial in each.trials])
-        low, high = (
-            float(extreme(seen[np.isfinite(seen)], initial=start))
-            for extreme, start in ((np.min, math.inf), (np.max, -math.inf))
-        )
-        low = low if math.isfinite(low) else 0
-        score_range, rule = (
-            (low, high if high > low else low + 1),
-            "the lowest to the highest validation return in this report",
-        )
+        low, high = extremes.tolist() or (0, 0)
+        score_range = low, high if high > low + 1e-300 else max(low + 1, np.nextafter(low, np.inf))
+        rule = "the lowest to the highest validation return in this report"
     # A margin that came from the results themselves would not be a stated one.
     margin = first.margin or (MARGIN_SHARE * (score_range[1] - score_range[0]) if first.score_range or facts else None)
     threshold = first.threshold if first.threshold is not None else facts.solved if facts else None
-    return Task(env, epsilon, title, variants, asked, score_range, rule, threshold, margin)
+    return Task(
+        env,
+        epsilon,
+        title,
+        variants,
+        asked,
+        score_range,
+        rule,
+        threshold,
+        margin,
+        bool(first.score_range or facts),
+        notes,
+    )
 
 
 def tasks_of(results: Results) -> list[Task]:
-    asked = {source: AnalysisSettings.parse(manifest.analysis) for source, manifest in enumerate(results.manifests)}
     groups: dict[tuple[str, float], list[VariantRuns]] = {}
     for variant in results.variants:
         if variant.trials:
@@ -117,7 +129,11 @@ def tasks_of(results: Results) -> list[Task]:
     envs = [env for env, _ in groups]
     return [
         _task(
-            env, epsilon, env if envs.count(env) == 1 else f"{env}, {return_kind(epsilon)} validation", variants, asked
+            results,
+            env,
+            epsilon,
+            env if envs.count(env) == 1 else f"{env}, {return_kind(epsilon)} validation",
+            variants,
         )
         for (env, epsilon), variants in groups.items()
     ]

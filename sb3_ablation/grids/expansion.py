@@ -5,14 +5,16 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sb3_ablation import settings as settings_module
 from sb3_ablation.errors import InputError
 from sb3_ablation.grids.equivalence import canonical, fingerprint
-from sb3_ablation.grids.schema import MAX_TRIALS, MAX_VARIANTS, GridSettings, as_layer, override, path_of
+from sb3_ablation.grids.named_code import own_names
+from sb3_ablation.grids.schema import MAX_TRIALS, MAX_VARIANTS, EnvEntry, GridSettings, as_layer, override, path_of
+from sb3_ablation.plain_data import as_json, show
 from sb3_ablation.settings import TrialSettings
 from sb3_ablation.yaml_files import read_mapping
 from sb3_ablation.zoo import hyperparameters, published
@@ -27,7 +29,8 @@ class Variant:
     """One algorithm on one environment. It fills several cells of the grid if they are all that algorithm."""
 
     settings: TrialSettings
-    sources: dict[str, str]
+    task: str  # the environment's id, with its own settings if the id is listed twice
+    analysis: dict[str, Any] = field(default_factory=dict)  # the environment's own
     names: list[str] = field(default_factory=list)
     cells: list[dict[str, Any]] = field(default_factory=list)
 
@@ -37,21 +40,12 @@ class Variant:
 
     @cached_property
     def key(self) -> str:
-        return digest([settings_module.SEMANTICS_VERSION, self.settings.changes(), self.sources])
+        # Format 1 had no record of inputs, so its trials can count only where nothing is imported.
+        imports = {"inputs": "recorded"} if own_names(self.settings) else {}
+        return digest([settings_module.SEMANTICS_VERSION, self.settings.changes(), imports])
 
     def trial_id(self, seed: int) -> str:
         return digest([self.key, seed])
-
-
-def show(value: Any) -> str:
-    """A setting's value in a label."""
-    if isinstance(value, bool) or value is None:
-        return "on" if value else "off"
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {show(part)}" for key, part in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(show, value)) + "]"
-    return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
 def short_name(key: str) -> str:
@@ -76,9 +70,20 @@ def _resolve(values: Mapping[str, Any], zoo: Mapping[str, Any] | None) -> tuple[
     return given, given.model_copy(update={"agent": agent})
 
 
+def value_at(settings: TrialSettings, key: str) -> Any:
+    """The value of a key such as `gamma` or `env_kwargs.size`, as JSON."""
+    return as_json(
+        reduce(
+            lambda inner, part: inner[part if part in inner else cast(str, int(part))],
+            path_of(key),
+            settings.model_dump(),
+        )
+    )
+
+
 def _cells(
     grid: GridSettings, base: Mapping[str, Any], last: Mapping[str, Any]
-) -> Iterator[tuple[dict[str, Any], TrialSettings]]:
+) -> Iterator[tuple[EnvEntry, dict[str, Any], TrialSettings]]:
     entries = None
     if grid.agent_from is not None:
         entries = published.HYPERPARAMETERS if grid.agent_from == "zoo" else read_mapping(Path(grid.agent_from))
@@ -87,24 +92,41 @@ def _cells(
         grid.env, arms.items(), list(itertools.product(*grid.sweep.values()))
     ):
         swept = dict(zip(grid.sweep, levels, strict=True))
-        values = reduce(override, [as_layer(arm), as_layer(swept), last], {**base, "env": env})
+        values = reduce(override, [env.settings, as_layer(arm), as_layer(swept), last], {**base, "env": env.id})
         zoo = None
         if entries is not None:
+            spec = _spec(str(values["env"]))
             zoo = hyperparameters.settings_for(
-                _full_id(str(values["env"])).rpartition(":")[2], entries, str(grid.agent_from)
+                spec.id, "AtariEnv" in str(spec.entry_point), entries, str(grid.agent_from)
             )
         given, settings = _resolve(values, zoo)
-        plain = given.model_dump(mode="json")
-        cell = {key: reduce(dict.__getitem__, path_of(key), plain) for key in swept}
-        yield ({"variant": name} if grid.variants else {}) | cell, settings
+        cell = {key: value_at(given, key) for key in swept}
+        yield env, ({"variant": str(name)} if grid.variants else {}) | cell, settings
 
 
-def _full_id(env: str) -> str:
+def _spec(env: str) -> Any:
     # Imported late, so that a mistyped key is reported without the wait for Gymnasium.
     from sb3_ablation.envs.making import find_spec
 
+    return find_spec(env)
+
+
+def _full_id(env: str) -> str:
     module, colon, _ = env.rpartition(":")
-    return module + colon + find_spec(env).id
+    return module + colon + _spec(env).id
+
+
+def _flat(layer: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in layer.items():
+        if isinstance(value, Mapping) and not prefix:
+            yield from _flat(value, f"{key}.")
+        else:
+            yield f"{short_name(prefix + key).removeprefix('env_kwargs.')}={show(value)}"
+
+
+def _task_name(entry: EnvEntry, env: str, entries: list[EnvEntry]) -> str:
+    is_repeated = sum(_full_id(each.id) == env for each in entries) > 1
+    return f"{env} ({', '.join(_flat(entry.settings))})" if is_repeated and entry.settings else env
 
 
 def _check_size(grid: GridSettings) -> None:
@@ -126,22 +148,24 @@ def _sets(layer: Any, path: list[str]) -> bool:
 def expand(grid: GridSettings, base: Mapping[str, Any], last: Mapping[str, Any]) -> list[Variant]:
     """`base` holds the settings that all trials start from, and `last` those that override everything."""
     _check_size(grid)
-    for name, arm in grid.variants.items():
-        if both := [key for key in grid.sweep if _sets(as_layer(arm), path_of(key))]:
-            raise InputError(f"variants.{name}: sets {both[0]}, which the sweep overrides. Keep it in one of them.")
+    layers = {f"variants.{name}": as_layer(arm) for name, arm in grid.variants.items()}
+    for name, layer in (layers | {f"env: {each.id}": each.settings for each in grid.env}).items():
+        if both := [key for key in grid.sweep if _sets(layer, path_of(key))]:
+            raise InputError(f"{name}: sets {both[0]}, which the sweep overrides. Keep it in one of them.")
     cells = list(_cells(grid, base, last))
-
-    from sb3_ablation.grids.sources import modules_named, read_sources
-
-    sources, variants, seen = cache(read_sources), dict[str, Variant](), set()
-    for cell, settings in cells:
-        settings = settings.model_copy(update={"env": _full_id(settings.env)})
-        if (place := fingerprint([settings.env, cell])) in seen:
-            raise InputError(f"sweep, env: {_name(cell)} on {settings.env} is listed twice.")
+    places = {(id(entry), settings.env): entry for entry, _, settings in cells}
+    names = {
+        place: (_full_id(place[1]), _task_name(entry, _full_id(place[1]), grid.env)) for place, entry in places.items()
+    }
+    variants, seen = dict[str, Variant](), set()
+    for entry, cell, settings in cells:
+        env, task = names[id(entry), settings.env]
+        settings = settings.model_copy(update={"env": env})
+        if (place := fingerprint([task, cell])) in seen:
+            raise InputError(f"sweep, env: {_name(cell)} on {task} is listed twice.")
         seen.add(place)
-        variant = variants.setdefault(
-            fingerprint(canonical(settings)), Variant(settings, sources(modules_named(settings)))
-        )
+        own_analysis = entry.analysis.model_dump(exclude_none=True)
+        variant = variants.setdefault(fingerprint([task, canonical(settings)]), Variant(settings, task, own_analysis))
         variant.names.append(_name(cell))
         variant.cells.append(cell)
     _refuse_collapsed_axes(list(variants.values()))
@@ -155,7 +179,7 @@ def _refuse_collapsed_axes(variants: list[Variant]) -> None:
         for index, variant in enumerate(variants):
             for cell in variant.cells:
                 levels.add(fingerprint(cell[axis]))
-                contexts.setdefault(fingerprint([variant.settings.env, {**cell, axis: None}]), set()).add(index)
+                contexts.setdefault(fingerprint([variant.task, {**cell, axis: None}]), set()).add(index)
         is_swept = len(contexts) < sum(len(variant.cells) for variant in variants)
         if is_swept and all(len(members) == 1 for members in contexts.values()):
             where = "variants" if axis == "variant" else f"sweep.{axis}"

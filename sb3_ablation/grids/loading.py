@@ -1,20 +1,21 @@
 """Load a grid from its name or file, with what it extends and what the user overrides."""
 
-import json
 import operator
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from sb3_ablation.envs.facts import misfits
 from sb3_ablation.errors import InputError, suggestion
 from sb3_ablation.grids.catalogue import BUILT_IN
 from sb3_ablation.grids.expansion import Variant, expand
 from sb3_ablation.grids.schema import GRID_KEYS, AnalysisSettings, GridSettings, nested, override, path_of
 from sb3_ablation.settings import TrialSettings
-from sb3_ablation.yaml_files import read_mapping
+from sb3_ablation.yaml_files import as_yaml, read_mapping
 
 MAX_EXTENDS = 30
 
@@ -29,6 +30,19 @@ class Grid:
     analysis: AnalysisSettings
     command: str  # the one that runs this grid
 
+    @cached_property
+    def has_several_tasks(self) -> bool:
+        return len({variant.task for variant in self.variants}) > 1
+
+    def refuse_misfit(self, variant: Variant, returns: Sequence[float] = (), rewards: Sequence[float] = ()) -> None:
+        """Refuse a scale that several environments share, if it cannot be this one's."""
+        shared = self.analysis.model_dump(exclude=set(variant.analysis)) if self.has_several_tasks else {}
+        for key, why in misfits(shared, dict(variant.settings), returns, rewards).items():
+            raise InputError(
+                f"analysis.{key}: is shared by all the environments, and does not fit {variant.task}: {why}. Move it "
+                f"into the entries that it is meant for, as in env: [{{id: ..., analysis: {{{key}: ...}}}}, ...]."
+            )
+
 
 def locate(name: str, folder: Path = Path()) -> Path:
     if name in BUILT_IN:
@@ -42,7 +56,7 @@ def locate(name: str, folder: Path = Path()) -> Path:
 
 
 def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
-    if path.resolve() in children or len(children) > MAX_EXTENDS:
+    if path.resolve() in children or len(children) >= MAX_EXTENDS:
         chain = " -> ".join(each.name for each in (*children, path))
         raise InputError(f"extends: {chain} is a cycle or longer than {MAX_EXTENDS} files.")
     content = read_mapping(path)
@@ -109,11 +123,19 @@ def load_grid(
     variants = expand(
         settings, {key: value for key, value in content.items() if key in TrialSettings.model_fields}, last
     )
+    overridden = {key.partition(".")[2] for key in overrides if key.startswith("analysis.")} | set(
+        overrides.get("analysis") or ()
+    )
+    for variant in variants:
+        variant.analysis = {key: value for key, value in variant.analysis.items() if key not in overridden}
     words = ["sb3-ablation", "run", "--grid", str(grid)]
     for key, value in overrides.items():
-        text = value if isinstance(value, str) else json.dumps(value, default=str)
+        text = value if isinstance(value, str) else as_yaml(value)
         words += ["--seeds", text] if key == "seeds" and isinstance(value, int) else ["--set", f"{key}={text}"]
     chosen = range(settings.seeds) if isinstance(settings.seeds, int) else settings.seeds
-    return Grid(
+    loaded = Grid(
         path.stem, settings.description, variants, chosen, settings.snapshots, settings.analysis, shlex.join(words)
     )
+    for variant in variants:
+        loaded.refuse_misfit(variant)
+    return loaded

@@ -1,11 +1,13 @@
 """What a grid file may say, and how one layer of settings overrides another."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from sb3_ablation.errors import InputError, suggestion
+from sb3_ablation.plain_data import Key
 from sb3_ablation.settings import AgentSettings, Count, Integer, Model, Number, TrialSettings, as_list
 
 MAX_TRIALS = 200_000
@@ -37,11 +39,30 @@ def _empty_as_mapping(value: Any) -> Any:
     return {} if value is None else value
 
 
+class EnvEntry(Model):
+    """An environment, with the settings that it has of its own."""
+
+    id: str
+    analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
+    settings: dict[str, Any] = Field(default={})
+
+    @classmethod
+    def read(cls, entry: Any) -> Self:
+        if not isinstance(entry, Mapping):
+            return cls.model_validate({"id": entry})
+        settings = {key: value for key, value in entry.items() if key not in ("id", "analysis")}
+        if "id" not in entry or "env" in settings:
+            raise ValueError("an entry with settings needs an id, as in {id: CartPole-v1, steps: 5000}")
+        return cls.parse({"id": entry["id"], "analysis": entry.get("analysis") or {}, "settings": as_layer(settings)})
+
+
 class GridSettings(Model):
     """The keys of a grid that are not one trial's settings."""
 
     description: Annotated[str, BeforeValidator(lambda text: "" if text is None else str(text))] = ""
-    env: Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
+    env: Annotated[
+        list[Annotated[EnvEntry, BeforeValidator(EnvEntry.read)]], BeforeValidator(as_list), Field(min_length=1)
+    ]
     seeds: Count | Annotated[list[Seed], Field(min_length=1)] = 10
     agent_from: str | None = None
     sweep: dict[str, Annotated[list[Any], BeforeValidator(as_list)]] = Field(default={})
@@ -55,7 +76,7 @@ GRID_KEYS = ("extends", *GridSettings.model_fields)
 
 def path_of(key: str, top_keys: tuple[str, ...] = ()) -> list[str]:
     """Where a key such as `gamma`, `steps` or `validation.every` sits in a trial's settings."""
-    path = key.split(".")
+    path = [Key(part, int(part)) if re.fullmatch(r"-?[0-9]{1,18}", part) else part for part in key.split(".")]
     if path[0] in TrialSettings.model_fields or path[0] in top_keys:
         return path
     if path[0] in AgentSettings.model_fields:

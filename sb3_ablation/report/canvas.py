@@ -79,7 +79,7 @@ class Scale:
 
     def __init__(self, values: Iterable[Any], ordinary: float | None = None) -> None:
         flat = np.concatenate([np.ravel(each) for each in values])
-        flat = flat[np.isfinite(flat)]
+        flat = np.clip(flat[np.isfinite(flat)], -1e300, 1e300)  # the axis and its ticks need room beyond
         self.low, self.high = (float(flat.min()), float(flat.max())) if len(flat) else (0.0, 1.0)
         self._ordinary = max(ordinary or 0, 1)
         self.is_log = ordinary is not None and max(-self.low, self.high) > 50 * self._ordinary
@@ -90,7 +90,7 @@ class Scale:
             getattr(axes, f"set_{name}scale")("symlog", linthresh=self._ordinary)
         set_ticks(axis, ticks)
         ends = axis.get_transform().transform(np.array([self.low, self.high]))
-        room = 0.05 * (ends[1] - ends[0]) or 0.5
+        room = 0.05 * (ends[1] - ends[0]) or max(0.5, 1e-3 * abs(ends[0]))
         getattr(axes, f"set_{name}lim")(*axis.get_transform().inverted().transform(ends + np.array([-room, room])))
         if self.is_log:
             powers = np.arange(np.ceil(np.log10(self._ordinary)), np.log10(max(-self.low, self.high)) + 1)

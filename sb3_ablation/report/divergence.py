@@ -61,7 +61,7 @@ def _early_peak_finding(task: Task) -> list[str]:
         f"target with no max leaves {no_max.overshoot}, or {no_max.remaining_share:.0%} of it. LayerNorm, which keeps "
         f"the max, leaves {norm.overshoot}, or {norm.remaining_share:.0%}. {answers[no_max.lowers, norm.lowers]}"
         + (", and the max cannot be the whole cause." if no_max.leaves_some else ".")
-        + " The target with no max values the random policy, so its return is not comparable."
+        + " The target with no max values the random policy, so its Q answers another question."
     ]
 
 

@@ -2,11 +2,23 @@
 
 import math
 
+import numpy as np
+
 from sb3_ablation.analysis import scores
-from sb3_ablation.analysis.effects import Effect, effects
+from sb3_ablation.analysis.effects import HIGHER, LOWER, Effect, effects
 from sb3_ablation.analysis.numbers import MIN_RUNS, show_number
 from sb3_ablation.analysis.tasks import Task
 from sb3_ablation.report.document import Cell, Heading, Paragraph, Section, Table, listed, slug
+
+
+def _caveat(effect: Effect) -> str:
+    """Why a small average is not simply no effect."""
+    if effect.limit or not effect.is_inside_margin(effect.estimate):
+        return ""
+    if outside := {name: each for name, each in effect.levels.items() if not effect.is_inside_margin(each)}:
+        name = max(outside, key=lambda name: np.nan_to_num(max(-outside[name].low, outside[name].high)))
+        return f"the average is inside the margin, but at {name} it is {outside[name]}"
+    return listed([f"both are at the {limit} at {name}" for name, limit in effect.limits.items()])
 
 
 def _row(effect: Effect) -> dict[str, Cell]:
@@ -19,27 +31,31 @@ def _row(effect: Effect) -> dict[str, Cell]:
         "Difference": effect.estimate,
         "Holm p": p_value,
         "Verdict": effect.verdict,
+        "Note": _caveat(effect),
     }
 
 
-def _finding(task: Task, score: str, found: list[Effect], margin: float | None) -> list[str]:
+def _group(effect: Effect) -> str:
+    if "at the" in effect.verdict:
+        why = {"floor": "no side has learned", "ceiling": "both sides solve it"}.get(effect.limit, "at each level")
+        return f"At the {effect.limit} ({why}), which hides any effect"
+    return f"No effect beyond the margin of {effect.margin:g}" if effect.is_negligible else effect.verdict.capitalize()
+
+
+def _finding(task: Task, score: str, found: list[Effect]) -> list[str]:
     main = sorted(
         (each for each in found if not each.is_interaction and each.estimate.has_interval),
         key=lambda each: -abs(each.estimate.value),
     )
     if not main:
         return []
-    groups: dict[str, list[str]] = {"Higher": [], "Lower": [], "No effect beyond the margin": [], "Inconclusive": []}
+    groups: dict[str, list[str]] = {"Higher": [], "Lower": []}
     for each in main:
-        size = "in rank" if each.on_ranks else f"by {show_number(abs(each.estimate.value))}"
-        group = "No effect beyond the margin" if "margin" in each.verdict else each.verdict.capitalize()
-        groups[group].append(f"{each.name} {size}" if each.verdict in ("higher", "lower") else each.name)
-    parts = [
-        f"{title}{f' of {margin:g}' if 'margin' in title else ''}: {listed(names, 6)}."
-        for title, names in groups.items()
-        if names
-    ]
-    if any(each.is_interaction and each.verdict in ("higher", "lower") for each in found):
+        size = " in rank" if each.on_ranks else f" by {show_number(abs(each.estimate.value))}"
+        text = each.name + size * (each.verdict in (HIGHER, LOWER))
+        groups.setdefault(_group(each), []).append(f"{text} ({caveat})" if (caveat := _caveat(each)) else text)
+    parts = [f"{title}: {listed(names, 6)}." for title, names in groups.items() if names]
+    if any(each.is_interaction and each.verdict in (HIGHER, LOWER) for each in found):
         parts.append("These are averages, and the switches interact.")
     return [f"Effects on {score} ({task.title}). {' '.join(parts)}"]
 
@@ -47,13 +63,13 @@ def _finding(task: Task, score: str, found: list[Effect], margin: float | None) 
 def effects_section(task: Task) -> Section:
     q_margins = {feasible and feasible.margin for feasible in map(task.q_range, task.variants)}
     measures = [
-        ("the final return", scores.final_return, task.margin),
-        ("the area under the curve", scores.area_under_curve, task.margin),
-        ("peak Q", scores.peak_q, q_margins.pop() if len(q_margins) == 1 else None),
+        ("the final return", scores.final_return, task.margin, task.limit_of),
+        ("the area under the curve", scores.area_under_curve, task.margin, task.floor_of),
+        ("peak Q", scores.peak_q, q_margins.pop() if len(q_margins) == 1 else None, task.floor_of),
     ]
     section = Section()
-    for title, score, margin in measures:
-        if found := effects(task.variants, score, margin):
+    for title, score, margin, limit_of in measures:
+        if found := effects(task.variants, score, margin, limit_of):
             stated = (
                 f"The margin is {margin:g}."
                 if margin
@@ -67,7 +83,7 @@ def effects_section(task: Task) -> Section:
                 )
             )
             if score is scores.final_return or (score is scores.peak_q and margin):
-                section.findings += _finding(task, title, found, margin)
+                section.findings += _finding(task, title, found)
     if section.blocks:
         explanation = (
             "Each level is compared with its switch's first, and averaged over the other switches. A row with an x "

@@ -10,13 +10,13 @@ from typing import Any
 from sb3_ablation.analysis.bootstrap import RESAMPLES
 from sb3_ablation.analysis.curves import ALIGNMENT_RULE
 from sb3_ablation.analysis.numbers import MIN_RUNS
-from sb3_ablation.grids.expansion import show
+from sb3_ablation.plain_data import show
 from sb3_ablation.report.document import Bullets, Cell, Code, Heading, Paragraph, Section, Table, listed
 from sb3_ablation.results.loading import Results, VariantRuns
 
 _METHOD = [
     "The final return is the mean of a run's last five validations, never the untrained one. Peak Q is the largest "
-    "Q-value in any validation of the whole run. The area under the curve is the mean validation return over the "
+    "Q-value in any validation once updates had begun. The area under the curve is the mean validation return over the "
     "budget. The best snapshot is chosen by validation and then scored on fresh episodes.",
     "The IQM is the mean of the middle half of the runs. Its intervals, in brackets, are 95% percentile intervals "
     f"from {RESAMPLES:,} resamples of rliable's stratified bootstrap. With 5 runs they cover only about 89% of the "
@@ -40,7 +40,7 @@ def _never_refreshed(variant: VariantRuns) -> bool:
 
 
 def gaps_section(results: Results) -> Section:
-    section, variants = Section(), results.variants
+    section, variants = Section(results.cautions()), results.variants
     missing, failed = (sum(len(getattr(each, state)) for each in variants) for state in ("missing", "failed"))
     if missing or failed:
         section.findings.append(
@@ -123,8 +123,4 @@ def method_section(results: Results) -> Section:
             Bullets(lines),
         ]
     section.blocks += [Heading("To reproduce"), Code("\n".join(commands))]
-    if (known := len(versions.keys() - {"{}"})) > 1:
-        section.findings.append(
-            f"The trials come from {known} different sets of library versions, which are listed below."
-        )
     return section

@@ -37,10 +37,8 @@ def who(summary: Summary) -> dict[str, Cell]:
 
 
 def _finding(task: Task, summaries: list[Summary]) -> list[str]:
-    # A target with no max values the random policy, so its return answers another question.
-    comparable = [each for each in summaries if each.variant.agent.get("bootstrap") != "mean"] or summaries
     ranked = sorted(
-        (each for each in comparable if not math.isnan(each.final.iqm.value)), key=lambda each: -each.final.iqm.value
+        (each for each in summaries if not math.isnan(each.final.iqm.value)), key=lambda each: -each.final.iqm.value
     )
     if not ranked:
         return []
@@ -54,8 +52,6 @@ def _finding(task: Task, summaries: list[Summary]) -> list[str]:
     if task.threshold is not None:
         below, total = np.sum([each.below_threshold[:2] for each in ranked], axis=0)
         sentence += f" Runs that end below {task.threshold:g}: {below:,} of {total:,}."
-    if len(comparable) < len(summaries):
-        sentence += " This leaves out the variants with bootstrap=mean."
     schedules = {
         (each.settings.get("episodes"), each.settings.get("steps"), each.settings["validation"].get("every"))
         for each in task.variants
@@ -143,4 +139,4 @@ def returns_section(task: Task, summaries: list[Summary], colours: Mapping[str, 
         caption = f"Training return, with exploration, over the last ten episodes. {BANDS}"
         training = Chart(f"{name}-training", caption, "Training return", panels(task, "training", ("step",)))
         blocks += curve_pictures(training, colours)
-    return Section(_finding(task, summaries), blocks)
+    return Section([*_finding(task, summaries), *task.notes], blocks)

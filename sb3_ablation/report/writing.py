@@ -13,6 +13,7 @@ from sb3_ablation.report.comparisons import aggregate_section, reference_section
 from sb3_ablation.report.divergence import divergence_section, non_finite_section
 from sb3_ablation.report.document import Block, Bullets, Heading, Paragraph, Picture, Section, Table
 from sb3_ablation.report.effects import effects_section
+from sb3_ablation.report.folders import default_folder
 from sb3_ablation.report.provenance import gaps_section, method_section
 from sb3_ablation.report.returns import returns_section
 from sb3_ablation.report.study import study_section
@@ -72,7 +73,7 @@ def write_report(results: Results | str | PathLike[str] = "results", out: str | 
     Returns the path of the HTML page.
     """
     results = results if isinstance(results, Results) else load_results(results)
-    folder = Path("reports", Path(results.name).name) if out is None else Path(out)
+    folder = default_folder(results) if out is None else Path(out)
     try:
         for part in ("figures", "tables"):
             (folder / part).mkdir(parents=True, exist_ok=True)

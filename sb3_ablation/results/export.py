@@ -1,12 +1,13 @@
 """Results as a tidy table, and as CSV."""
 
+from itertools import groupby
 from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
 
-from sb3_ablation.grids.expansion import show
 from sb3_ablation.grids.schema import path_of
+from sb3_ablation.plain_data import show
 from sb3_ablation.results.loading import Results, VariantRuns
 
 _FIRST = ["env", "variant", "seed", "episode", "step", "updates", "return", "max_q"]
@@ -30,9 +31,16 @@ def _setting(variant: VariantRuns, key: str) -> Any:
     return value if isinstance(value, int | float) else show(value)
 
 
-def _frame(variant: VariantRuns, swept_keys: list[str]) -> pd.DataFrame:
+def _as_frame(records: np.ndarray, nan_as_text: bool) -> pd.DataFrame:
+    """NaN becomes text before frames are joined, which fills the columns that one lacks with NaN too."""
+    frame = pd.DataFrame(records)
+    return frame.astype(object).where(frame.notna(), "nan") if nan_as_text and frame.isna().any(axis=None) else frame
+
+
+def _frame(variant: VariantRuns, swept_keys: list[str], nan_as_text: bool) -> pd.DataFrame:
     trials = [trial for trial in variant.trials if len(trial.validations)]
-    frame = pd.DataFrame(np.concatenate([trial.validations for trial in trials]))
+    alike = groupby((trial.validations for trial in trials), lambda records: records.dtype)  # a later format has more
+    frame = pd.concat([_as_frame(np.concatenate(list(each)), nan_as_text) for _, each in alike], ignore_index=True)
     swept = {key: _setting(variant, key) for key in swept_keys}
     seeds = np.repeat([trial.seed for trial in trials], [len(trial.validations) for trial in trials])
     epsilon = variant.settings["validation"]["epsilon"]
@@ -42,12 +50,11 @@ def _frame(variant: VariantRuns, swept_keys: list[str]) -> pd.DataFrame:
 def tidy_frame(results: Results, nan_as_text: bool = False) -> pd.DataFrame:
     cells = (cell for manifest in results.manifests for entry in manifest.variants[:1] for cell in entry.cells)
     swept = list(dict.fromkeys(key for cell in cells for key in cell if key != "variant"))
-    frames = [_frame(each, swept) for each in results.variants if any(len(trial.validations) for trial in each.trials)]
-    if nan_as_text:  # before the frames are joined, which fills the columns that a variant lacks with NaN too
-        frames = [
-            frame.astype(object).where(frame.notna(), "nan") if frame.isna().any(axis=None) else frame
-            for frame in frames
-        ]
+    frames = [
+        _frame(each, swept, nan_as_text)
+        for each in results.variants
+        if any(len(trial.validations) for trial in each.trials)
+    ]
     frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
     return frame.reindex(columns=list(dict.fromkeys([*_FIRST, *swept, *frame.columns])))
 

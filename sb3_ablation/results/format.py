@@ -8,17 +8,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_ablation.errors import InputError
+from sb3_ablation.inputs.policies import RELEASED
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TRAINING_COLUMNS = np.dtype([("step", "<i8"), ("return", "<f8"), ("length", "<i8")])
 _COUNTS = ("episode", "step", "updates")
 
+_POLICIES_OF_FORMAT_1 = ("DuelingPolicy", "LayerNormPolicy", "LinearPolicy", "StudyPolicy", "TabularPolicy")
+
 Weights = dict[str, np.ndarray]
+
+
+class Snapshot(NamedTuple):
+    weights: Weights
+    wrapper_state: list[dict[str, Any]]
 
 
 class Damaged(Exception):
@@ -38,6 +46,7 @@ class Trial:
     training: np.ndarray  # a record per training episode
     evaluations: np.ndarray  # a record per snapshot that was evaluated on fresh episodes
     has_snapshots: bool = False
+    inputs: dict[str, str] = field(default_factory=dict)  # the digest of each thing of the user's that it read
 
 
 @dataclass
@@ -49,6 +58,8 @@ class VariantEntry:
     cells: list[dict[str, Any]] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     imported: bool = False
+    task: str = ""  # the environment's name in reports, if it is not just its id
+    analysis: dict[str, Any] = field(default_factory=dict)  # the environment's own
 
 
 @dataclass
@@ -59,6 +70,7 @@ class Manifest:
     analysis: dict[str, Any]
     variants: list[VariantEntry]
     notes: list[str] = field(default_factory=list)
+    inputs: dict[str, str] = field(default_factory=dict)  # as they were at the run
 
 
 def as_records(rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
@@ -81,13 +93,16 @@ def _unversioned(data: bytes, path: Path) -> dict[str, Any]:
     return content
 
 
-def encode_trial(trial: Trial, snapshots: Mapping[str, Weights]) -> bytes:
+def encode_trial(trial: Trial, snapshots: Mapping[str, Snapshot]) -> bytes:
     arrays = {name: value for name, value in vars(trial).items() if isinstance(value, np.ndarray)}
     facts = {name: value for name, value in vars(trial).items() if name not in (*arrays, "has_snapshots")}
-    arrays |= {f"{which}/{name}": array for which, weights in snapshots.items() for name, array in weights.items()}
+    arrays |= {f"{which}/{name}": array for which, each in snapshots.items() for name, array in each.weights.items()}
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         archive.writestr(zipfile.ZipInfo("trial.json"), _versioned(facts))
+        for which, each in snapshots.items():
+            if each.wrapper_state:
+                archive.writestr(zipfile.ZipInfo(f"wrappers/{which}.json"), json.dumps(each.wrapper_state))
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
@@ -109,16 +124,23 @@ def _read_records(data: bytes) -> np.ndarray:
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, AttributeError, RuntimeError)
 
 
-def read_trial(path: Path, check_snapshots: bool = False) -> Trial:
+def _inputs_of_format_1(settings: Mapping[str, Any]) -> dict[str, str]:
+    """It recorded none. The user's modules were in the id, and a policy of ours was as released."""
+    policy = settings.get("agent", {}).get("policy")
+    return {f"policy:{policy}": RELEASED} if policy in _POLICIES_OF_FORMAT_1 else {}
+
+
+def read_trial(path: Path) -> Trial:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as archive:
             facts = _unversioned(archive.read("trial.json"), path)
             arrays: dict[str, Any] = {
                 name: _read_records(archive.read(f"{name}.npy")) for name in ("validations", "training", "evaluations")
             }
             weights = [name for name in archive.namelist() if "/" in name]
-            for name in weights if check_snapshots else ():
+            for name in weights:
                 archive.read(name)  # raises if the checksum is wrong
+            facts.setdefault("inputs", _inputs_of_format_1(facts["settings"]))
             trial = Trial(**facts, **arrays, has_snapshots=bool(weights))
     except InputError:
         raise
@@ -129,10 +151,11 @@ def read_trial(path: Path, check_snapshots: bool = False) -> Trial:
     return trial
 
 
-def read_snapshot(path: Path, which: str) -> Weights:
+def read_snapshot(path: Path, which: str) -> Snapshot:
     try:
         with np.load(path, allow_pickle=False) as archive:
-            return {name.partition("/")[2]: archive[name] for name in archive.files if name.startswith(f"{which}/")}
+            weights = {name.partition("/")[2]: archive[name] for name in archive.files if name.startswith(f"{which}/")}
+            return Snapshot(weights, json.loads(archive.get(f"wrappers/{which}.json", "[]")))
     except _DAMAGE as error:
         raise InputError(f"{path}: is damaged ({error}). Run the grid again to replace it.") from None
 

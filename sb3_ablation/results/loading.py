@@ -1,14 +1,16 @@
 """Read one or more results folders into memory."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sb3_ablation.errors import InputError, suggestion
+from sb3_ablation.results.cautions import cautions
 from sb3_ablation.results.format import Damaged, Manifest, Trial, VariantEntry
-from sb3_ablation.results.store import MANIFEST, Store
+from sb3_ablation.results.store import MANIFEST, Store, planned_id_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +38,12 @@ class VariantRuns:
 
     @property
     def env(self) -> str:
-        return self.entry.settings["env"]
+        """Its id, with its own settings if the grid lists that id twice."""
+        return self.entry.task or self.entry.settings["env"]
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        return {name: digest for trial in self.trials for name, digest in trial.inputs.items()}
 
 
 @dataclass
@@ -64,6 +71,10 @@ class Results:
             if seeds
         ]
         return lines + [f"Superseded by a later grid: {line}" for line in self.superseded]
+
+    def cautions(self) -> list[str]:
+        """A line for each thing that has changed since the trials were trained, or that differs between them."""
+        return cautions([trial for each in self.variants for trial in each.trials])
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per validation, as `sb3-ablation export` prints it."""
@@ -119,40 +130,75 @@ def load_results(*folders: str | PathLike[str]) -> Results:
     manifests = [store.manifest() for store in stores]
     names = [store.folder.name for store in stores]
     names = names if len(set(names)) == len(names) else [store.folder.as_posix() for store in stores]
-    variants: dict[str, VariantRuns] = {}
-    planned: dict[str, dict[str, int]] = {}
-    for source, manifest in enumerate(manifests):
+    files: dict[str, Path] = {}
+    variants: list[VariantRuns] = []
+    by_key: dict[str, list[VariantRuns]] = {}
+    for source, (store, manifest) in enumerate(zip(stores, manifests, strict=True)):
+        reader = _Reader(store, manifest, files)
         for entry in manifest.variants:
-            variants.setdefault(entry.key, VariantRuns(entry.label, entry, source)).cells[names[source]] = entry.cells
-            planned.setdefault(entry.key, {}).update({trial_id: seed for seed, trial_id in entry.trials})
-    holders: dict[str, list[Store]] = {}
-    failures: dict[str, str] = {}
-    for store in stores:
-        failures |= store.failures()
-        for trial_id in store.trial_ids():
-            holders.setdefault(trial_id, []).append(store)
-
-    files = {}
-    for key, variant in variants.items():
-        for trial_id, seed in sorted(planned[key].items(), key=lambda item: item[::-1]):
-            for store in holders.pop(trial_id, ()):
-                try:
-                    trial = store.read(trial_id)
-                except Damaged as error:
-                    failures[trial_id] = f"{error}. A rerun replaces it."
-                    continue
-                trial.settings = variant.settings  # one copy for all seeds
-                variant.trials.append(trial)
-                files[trial_id] = store.trial_path(trial_id)
-                break
+            runs = reader.runs_of(entry, source)
+            twin = next(
+                (
+                    each
+                    for each in by_key.get(entry.key, ())
+                    if each.source != source and _agree(each.inputs, runs.inputs)
+                ),
+                None,
+            )
+            if twin is None:
+                variants.append(twin := runs)
+                by_key.setdefault(entry.key, []).append(runs)
             else:
-                if trial_id in failures:
-                    variant.failed[seed] = failures[trial_id]
-                else:
-                    variant.missing.append(seed)
-    _tell_apart(list(variants.values()), names)
-    superseded = _describe_superseded({trial_id: held[0] for trial_id, held in holders.items()})
-    return Results([store.folder for store in stores], manifests, list(variants.values()), superseded, files)
+                _merge(twin, runs)
+            twin.cells[names[source]] = entry.cells
+    _tell_apart(variants, names)
+    others = {each: store for store in stores for ids in store.stored_ids.values() for each in ids if each not in files}
+    return Results([store.folder for store in stores], manifests, variants, _describe_superseded(others), files)
+
+
+def _agree(first: Mapping[str, str], second: Mapping[str, str]) -> bool:
+    return all(first.get(name, digest) == digest for name, digest in second.items())
+
+
+class _Reader:
+    """Of a plan's stored trials it takes the one whose inputs agree with the latest run and the other trials."""
+
+    def __init__(self, store: Store, manifest: Manifest, files: dict[str, Path]) -> None:
+        self._store, self._inputs, self._failures, self._files = store, dict(manifest.inputs), store.failures(), files
+
+    def _trial(self, planned_id: str) -> Trial | None:
+        for trial_id in self._store.stored_ids.get(planned_id, ()):
+            try:
+                trial = self._store.read(trial_id)
+            except Damaged as error:
+                self._failures[planned_id] = f"{error}. A rerun replaces it."
+                self._files.setdefault(trial_id, self._store.trial_path(trial_id))
+                continue
+            if _agree(self._inputs, trial.inputs):
+                self._inputs |= trial.inputs
+                self._files[trial_id] = self._store.trial_path(trial_id)
+                return trial
+        return None
+
+    def runs_of(self, entry: VariantEntry, source: int) -> VariantRuns:
+        runs = VariantRuns(entry.label, entry, source)
+        for seed, planned_id in sorted(entry.trials):
+            if (trial := self._trial(planned_id)) is not None:
+                trial.settings = entry.settings  # one copy for all seeds
+                runs.trials.append(trial)
+            elif planned_id in self._failures:
+                runs.failed[seed] = self._failures[planned_id]
+            else:
+                runs.missing.append(seed)
+        return runs
+
+
+def _merge(runs: VariantRuns, more: VariantRuns) -> None:
+    trials = {planned_id_of(trial.id): trial for trial in [*more.trials, *runs.trials]}
+    runs.trials = sorted(trials.values(), key=lambda trial: (trial.seed, trial.id))
+    done = {trial.seed for trial in runs.trials}
+    runs.failed = {seed: text for seed, text in sorted((more.failed | runs.failed).items()) if seed not in done}
+    runs.missing = sorted({*runs.missing, *more.missing} - done - runs.failed.keys())
 
 
 def _tell_apart(variants: list[VariantRuns], folder_names: list[str]) -> None:
@@ -168,7 +214,9 @@ def _describe_superseded(holders: dict[str, Store]) -> list[str]:
     for trial_id, store in sorted(holders.items()):
         try:
             trial = store.read(trial_id)
-            groups.setdefault((f"{trial.variant} on {trial.settings['env']}", repr(trial.settings)), []).append(trial)
+            groups.setdefault(
+                (f"{trial.variant} on {trial.settings['env']}", repr([trial.settings, trial.id.partition("-")[2]])), []
+            ).append(trial)
         except Damaged as error:
             damaged.append(str(error))
     lines = [f"{name}, seeds {show_seeds([each.seed for each in trials])}" for (name, _), trials in groups.items()]

@@ -2,7 +2,9 @@
 
 import time
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from sb3_ablation.errors import InputError
@@ -13,16 +15,29 @@ MANIFEST = "grid.json"
 _ABANDONED_SECONDS = 3600
 
 
+def planned_id_of(trial_id: str) -> str:
+    return trial_id.partition("-")[0]
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._trials, self._failures, self._partial = folder / "trials", folder / "failures", folder / ".partial"
+        self._latest_ending = ""  # another run that shares the folder is likely to have the same inputs
 
     def trial_path(self, trial_id: str) -> Path:
         return self._trials / f"{trial_id}.npz"
 
-    def trial_ids(self) -> set[str]:
-        return {path.stem for path in self._trials.glob("*.npz") if not path.name.startswith(".")}
+    @cached_property
+    def stored_ids(self) -> dict[str, list[str]]:
+        """By planned id, the newest first. One plan has several trials if its inputs have changed."""
+        ids: dict[str, list[str]] = {}
+        for path in self._trials.glob("*.npz"):
+            if not path.name.startswith("."):
+                ids.setdefault(planned_id_of(path.stem), []).append(path.stem)
+        for several in (each for each in ids.values() if len(each) > 1):
+            several.sort(key=lambda each: -self.trial_path(each).stat().st_mtime_ns)
+        return ids
 
     def failures(self) -> dict[str, str]:
         """The traceback of each failed trial, by id."""
@@ -31,12 +46,13 @@ class Store:
     def read(self, trial_id: str) -> Trial:
         return read_trial(self.trial_path(trial_id))
 
-    def is_done(self, trial_id: str, with_snapshots: bool) -> bool:
-        path = self.trial_path(trial_id)
-        try:
-            return path.exists() and (read_trial(path, check_snapshots=True).has_snapshots or not with_snapshots)
-        except Damaged:
-            return False
+    def trials_of(self, planned_id: str) -> Iterator[Trial]:
+        """Those that are whole."""
+        for trial_id in dict.fromkeys(
+            [*self.stored_ids.get(planned_id, ()), planned_id, planned_id + self._latest_ending]
+        ):
+            with suppress(Damaged):
+                yield self.read(trial_id)
 
     def manifest(self) -> Manifest:
         if not (self.folder / MANIFEST).is_file():
@@ -46,13 +62,17 @@ class Store:
         except Damaged as error:
             raise InputError(str(error)) from None
 
-    def refuse_newer_format(self) -> None:
+    def refuse_to_hide(self, command: str | None = None) -> None:
+        """Refuse a folder with a newer format, or with results that this run or import `command` could not restore."""
         with suppress(Damaged, OSError):
-            read_manifest(self.folder / MANIFEST)
+            earlier = read_manifest(self.folder / MANIFEST)
+            if earlier.command != command if command else any(each.imported for each in earlier.variants):
+                raise InputError(
+                    f"{self.folder}: holds other results, which this would hide. Choose another --out, and report both."
+                )
 
     def begin(self, manifest: Manifest) -> None:
         """Make `manifest` the folder's latest grid. The trials of earlier grids stay."""
-        self.refuse_newer_format()
         try:
             for folder in (self._trials, self._failures, self._partial):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -66,7 +86,11 @@ class Store:
 
     def save(self, trial_id: str, data: bytes) -> None:
         self._write(self.trial_path(trial_id), data)
-        (self._failures / f"{trial_id}.txt").unlink(missing_ok=True)
+        planned_id = planned_id_of(trial_id)
+        self._latest_ending = trial_id.removeprefix(planned_id)
+        if self._latest_ending:
+            self.stored_ids.setdefault(planned_id, []).insert(0, trial_id)
+        (self._failures / f"{planned_id}.txt").unlink(missing_ok=True)
 
     def save_failure(self, trial_id: str, traceback: str) -> None:
         self._write(self._failures / f"{trial_id}.txt", traceback.encode(errors="replace"))

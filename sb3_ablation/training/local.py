@@ -1,23 +1,30 @@
 """Workers on this machine."""
 
+import ctypes
+import multiprocessing.resource_tracker
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psutil
 from loky import BrokenProcessPool, ProcessPoolExecutor
+from loky.backend import resource_tracker
 
 from sb3_ablation.envs.names import look_in_current_folder
-from sb3_ablation.training.jobs import Failure, Job, warm_up
+from sb3_ablation.training.jobs import Failure, Job
+from sb3_ablation.training.worker import warm_up
 
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
-)
+_VARIABLES = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"),
+    "PYTHONHASHSEED": "0",  # an environment that walks a set of names then repeats
+}
+_PR_SET_PDEATHSIG = 1
 
 
 def _exit_with(parent_id: int) -> None:
@@ -30,12 +37,29 @@ def _exit_with(parent_id: int) -> None:
 
 def _start_worker(parent_id: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    if sys.platform == "linux":  # the thread below cannot run while an environment's C code holds the GIL
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     threading.Thread(target=_exit_with, args=(parent_id,), daemon=True).start()
     look_in_current_folder()
 
 
+@contextmanager
+def _interrupts_held_back() -> Iterator[None]:
+    """A new process inherits this, and so cannot be interrupted before it has started to ignore Ctrl-C."""
+    if sys.platform == "win32":
+        yield
+        return
+    for tracker in (resource_tracker, multiprocessing.resource_tracker):  # starting one lets the signal through again
+        tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _start_pool() -> Any:
-    pool = ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD)
+    pool = ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=_VARIABLES)
     pool.submit(warm_up)  # so that every worker imports torch at once, and not at its first job
     return pool
 
@@ -43,14 +67,19 @@ def _start_pool() -> Any:
 class LocalWorkers:
     """A pool for each process, because a pool fails all of its jobs when one of its processes dies."""
 
-    def __init__(self, count: int) -> None:
-        self._pools = [_start_pool() for _ in range(count)]
+    def __init__(self) -> None:
+        self._pools: list[Any] = []
+
+    def grow_to(self, count: int) -> None:
+        with _interrupts_held_back():
+            self._pools += [_start_pool() for _ in range(len(self._pools), count)]
 
     def _submit(self, slot: int, function: Callable[[Job], Any], job: Job) -> Future[Any]:
         try:
             return self._pools[slot].submit(function, job)
         except BrokenProcessPool:
-            self._pools[slot] = _start_pool()
+            with _interrupts_held_back():
+                self._pools[slot] = _start_pool()
             return self._pools[slot].submit(function, job)
 
     def map(self, function: Callable[[Job], Any], jobs: Iterable[Job]) -> Iterator[tuple[Job, Any]]:

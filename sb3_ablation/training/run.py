@@ -1,25 +1,19 @@
-"""Run a grid: the work is what is planned minus what is stored."""
+"""Run a grid."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from loky import cpu_count
-
-from sb3_ablation import settings
 from sb3_ablation.errors import InputError
-from sb3_ablation.grids.expansion import Variant
 from sb3_ablation.grids.loading import Grid, load_grid
+from sb3_ablation.inputs.digests import Inputs, describe
+from sb3_ablation.results.cautions import version_cautions
 from sb3_ablation.results.format import Manifest, VariantEntry
 from sb3_ablation.results.store import Store
-from sb3_ablation.training import jobs as work
-from sb3_ablation.training.cluster import DaskWorkers, connect
 from sb3_ablation.training.jobs import Failure, Job
-from sb3_ablation.training.local import LocalWorkers
+from sb3_ablation.training.runner import Runner
 
 
 @dataclass
@@ -31,13 +25,14 @@ class RunSummary:
     paths: dict[str, str] = field(default_factory=dict)  # the driver and network, by variant key
     trained: int = 0
     failed: list[tuple[str, int, str]] = field(default_factory=list)  # variant, seed and traceback
+    cautions: list[str] = field(default_factory=list)
 
     @property
     def to_do(self) -> int:
         return sum(map(len, self.left.values()))
 
 
-def manifest_of(grid: Grid) -> Manifest:
+def manifest_of(grid: Grid, inputs: Inputs | None = None) -> Manifest:
     entries = [
         VariantEntry(
             each.label,
@@ -46,33 +41,30 @@ def manifest_of(grid: Grid) -> Manifest:
             [(seed, each.trial_id(seed)) for seed in grid.seeds],
             each.cells,
             each.names,
+            task=each.task,
+            analysis=each.analysis,
         )
         for each in grid.variants
     ]
-    return Manifest(grid.name, grid.description, grid.command, grid.analysis.model_dump(exclude_none=True), entries)
+    analysis = grid.analysis.model_dump(exclude_none=True)
+    return Manifest(grid.name, grid.description, grid.command, analysis, entries, inputs=dict(inputs or {}))
 
 
-def _plan(grid: Grid, store: Store, shard: tuple[int, int]) -> RunSummary:
+def _plan(grid: Grid, runner: Runner, shard: tuple[int, int]) -> RunSummary:
     index, count = shard
     if not 1 <= index <= count:
         raise InputError(f"shard: should be I/N with I from 1 to N (got {index}/{count}).")
-    store.refuse_newer_format()
-    summary = RunSummary(grid, store.folder, 0, {})
+    summary = RunSummary(grid, runner.store.folder, 0, {})
     for position, variant in enumerate(grid.variants):
         # Dealt out in turn, so that each shard has its share of the slow variants.
         seeds = grid.seeds[(index - 1 - position * len(grid.seeds)) % count :: count]
         summary.planned += len(seeds)
-        summary.left[variant.key] = [
-            seed for seed in seeds if not store.is_done(variant.trial_id(seed), grid.snapshots)
-        ]
+        summary.left[variant.key] = [seed for seed in seeds if runner.stored(variant, seed) is None]
+    if runner.changed:
+        summary.cautions.append(
+            f"Stored trials are kept apart, since their inputs have changed: {describe(runner.changed)}."
+        )
     return summary
-
-
-def _job(grid: Grid, variant: Variant, seed: int) -> Job:
-    trial_id = variant.trial_id(seed)
-    return Job(
-        trial_id, variant.label, seed, variant.settings, variant.sources, grid.snapshots, settings.SEMANTICS_VERSION
-    )
 
 
 def run_grid(
@@ -98,41 +90,27 @@ def run_grid(
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs: should be at least 1 (got {jobs}).")
     store = Store(Path("results", grid.name) if out is None else Path(out))
-    summary = _plan(grid, store, shard)
+    store.refuse_to_hide()
+    with Runner(store, grid.snapshots, jobs, client) as runner:
+        summary = _plan(grid, runner, shard)
+        unchecked = [each for each in grid.variants if dry_run or summary.left[each.key]]
+        checked = runner.check(unchecked, len(unchecked) if dry_run else summary.to_do)
+        for variant in unchecked:
+            summary.paths[variant.key] = (found := checked[variant.key]).path
+            grid.refuse_misfit(variant, found.returns, found.rewards)
+        if not dry_run:
+            store.begin(manifest := manifest_of(grid, runner.ledger.present))
 
-    def missing_jobs() -> Iterator[Job]:
-        # A seed of each variant in turn: the time left is then steady, and an interrupted run has every variant.
-        for seeds in zip_longest(*(summary.left[each.key] for each in grid.variants)):
-            for variant, seed in zip(grid.variants, seeds, strict=True):
-                # Another run may share the folder, and have stored it meanwhile.
-                if seed is not None and not store.is_done(variant.trial_id(seed), grid.snapshots):
-                    yield _job(grid, variant, seed)
+            def on_outcome(job: Job, failure: Failure | None) -> None:
+                if failure is None:
+                    summary.trained += 1
+                else:
+                    summary.failed.append((job.label, job.seed, failure.text))
+                on_progress(summary.trained + len(summary.failed), summary.to_do)
 
-    with ExitStack() as stack:
-        if isinstance(client, str):
-            client = stack.enter_context(closing(connect(client)))
-        processes = min(jobs or cpu_count(), len(grid.variants) if dry_run else summary.to_do)
-        workers = LocalWorkers(processes) if client is None else DaskWorkers(client)
-        stack.callback(workers.close)
-
-        keys = {each.trial_id(0): each.key for each in grid.variants}
-        checks = (_job(grid, each, 0) for each in grid.variants if dry_run or summary.left[each.key])
-        for job, outcome in workers.map(work.check, checks):
-            if isinstance(outcome, Failure) and outcome.is_bad_input:
-                raise InputError(outcome.text)
-            summary.paths[keys[job.id]] = "unknown: the worker died" if isinstance(outcome, Failure) else outcome
-        if dry_run:
-            return summary
-
-        store.begin(manifest_of(grid))
-        total = summary.to_do
-        on_progress(0, total)
-        for job, outcome in workers.map(work.train, missing_jobs()):
-            if isinstance(outcome, Failure):
-                store.save_failure(job.id, outcome.text)
-                summary.failed.append((job.label, job.seed, outcome.text))
-            else:
-                store.save(job.id, outcome)
-                summary.trained += 1
-            on_progress(summary.trained + len(summary.failed), total)
+            on_progress(0, summary.to_do)
+            runner.train([(each, summary.left[each.key]) for each in grid.variants], on_outcome)
+            if manifest.inputs != runner.ledger.present:
+                store.begin(manifest_of(grid, runner.ledger.present))
+    summary.cautions += version_cautions(runner.versions)
     return summary

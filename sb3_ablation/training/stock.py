@@ -50,4 +50,4 @@ def learn_with_stock_sb3(model: DQN, settings: TrialSettings, validation: Valida
         line = LinearSchedule(agent.exploration_initial_eps, agent.exploration_final_eps, 1.0)
         model.exploration_schedule = lambda _: line(1 - model.num_timesteps / steps)
     model.learn(settings.steps or NEVER, callbacks)
-    del validation.training_episodes[model._episode_num :]
+    validation.training_episodes = [each for each in validation.training_episodes if each[0] <= model.num_timesteps]

@@ -1,42 +1,34 @@
 """Check and train one trial. This runs in a worker."""
 
 import math
-import platform
+from collections.abc import Iterator
 from contextlib import closing
-from functools import cache
-from importlib.metadata import version
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3 import DQN
 
+from sb3_ablation.agent.compiled.cache import load_kernels as load_kernels
 from sb3_ablation.agent.dqn import AblationDQN
-from sb3_ablation.agent.path import choose_path
 from sb3_ablation.agent.playing import Player
-from sb3_ablation.agent.purposes import Purpose
-from sb3_ablation.agent.refusals import check_spaces
+from sb3_ablation.agent.randomness import Purpose
+from sb3_ablation.agent.randomness import private_randomness as private_randomness
+from sb3_ablation.agent.routes import choose_path, why_torch
+from sb3_ablation.agent.torch_network import torch_q_values
 from sb3_ablation.agent.validation import ValidationCallback
-from sb3_ablation.envs.making import make_env
+from sb3_ablation.envs.wrapping import time_limit_of, wrappers_of
 from sb3_ablation.errors import InputError
-from sb3_ablation.results.format import TRAINING_COLUMNS, Trial, Weights, as_records, encode_trial
+from sb3_ablation.results.format import TRAINING_COLUMNS, Snapshot, Trial, as_records
 from sb3_ablation.settings import TrialSettings
-from sb3_ablation.training.models import build_model, set_weights
+from sb3_ablation.training.jobs import Checked, Job
+from sb3_ablation.training.models import build_model, seeded_env, set_weights
+from sb3_ablation.training.repeating import try_env as try_env
 from sb3_ablation.training.stock import learn_with_stock_sb3
-
-if TYPE_CHECKING:
-    from sb3_ablation.training.jobs import Job
 
 MAX_WORKER_BYTES = 16 * 2**30
 STOCK_PATH = "unmodified SB3"
-
-
-@cache
-def library_versions() -> dict[str, str]:
-    libraries = ("sb3-ablation", "stable-baselines3", "torch", "gymnasium", "numba", "numpy")
-    return {"python": platform.python_version(), **{name: version(name) for name in libraries}}
 
 
 def _refuse_too_much_memory(settings: TrialSettings, env: gym.Env) -> None:
@@ -46,14 +38,14 @@ def _refuse_too_much_memory(settings: TrialSettings, env: gym.Env) -> None:
     observation_bytes = sum(math.prod(part.shape or ()) * np.dtype(part.dtype).itemsize for part in parts)
     hidden = agent.policy_kwargs.get("net_arch") or [128]
     inputs = 512 if agent.policy == "CnnPolicy" else spaces.flatdim(space)
-    widths: list[int] = [inputs, *hidden, spaces.flatdim(env.action_space)]  # type: ignore[misc]
+    widths: list[int] = [inputs, *hidden, spaces.flatdim(env.action_space)]
     budget = settings.steps or settings.episodes or 0
     needs = {
         "buffer_size": agent.buffer_size * (2 * observation_bytes + 52),
         "net_arch": 40 * sum(fan_in * units for fan_in, units in pairwise(widths)),
         "batch_size": agent.batch_size * (20 * sum(max(width, 16) for width in widths) + 10 * observation_bytes),
         "validation.every": 1000 * budget // (settings.validation.every or budget),
-        "max_episode_steps": (settings.max_episode_steps or 0) * (16 + 4 * widths[-1]),
+        "max_episode_steps": (time_limit_of(env) or 0) * (16 + 4 * widths[-1]),
     }
     if sum(needs.values()) > MAX_WORKER_BYTES:
         raise InputError(
@@ -64,43 +56,75 @@ def _refuse_too_much_memory(settings: TrialSettings, env: gym.Env) -> None:
 
 def _validation(settings: TrialSettings, env: gym.Env) -> ValidationCallback:
     wanted = settings.validation
-    return ValidationCallback(env, wanted.every, wanted.episodes, wanted.epsilon, states=wanted.states)
+    validation = ValidationCallback(env, wanted.every, wanted.episodes, wanted.epsilon, states=wanted.states)
+    validation.is_built_like_training = True
+    return validation
 
 
-def check(job: "Job") -> str:
-    """Build everything that a trial needs, and return the path that it will train on."""
-    with closing(make_env(job.settings)) as env:
-        check_spaces(env.observation_space, env.action_space)
-        _refuse_too_much_memory(job.settings, env)
-        _validation(job.settings, env)
-        model = build_model(job.settings, env, job.seed)
-        return str(choose_path(model)) if isinstance(model, AblationDQN) else STOCK_PATH
+def _envs_within(env: gym.Env, depth: int = 3) -> Iterator[gym.Env]:
+    yield from (*wrappers_of(env), env.unwrapped)
+    for value in vars(env.unwrapped).values() if depth else ():
+        for each in value[:100] if isinstance(value, list | tuple) else [value]:
+            if isinstance(each, gym.Env):
+                yield from _envs_within(each, depth - 1)
+
+
+def _modules_behind(env: gym.Env, model: DQN) -> set[str]:
+    kinds = set(map(type, [*_envs_within(env), *model.policy.modules()]))
+    return {base.__module__ for kind in kinds for base in kind.__mro__}
+
+
+def check(job: Job, providers: set[str]) -> Checked:
+    """Build everything that a trial needs. The modules that it is made of are added to `providers`."""
+    settings = job.settings
+    with closing(seeded_env(settings, job.seed)) as env:
+        _refuse_too_much_memory(settings, env)
+        _validation(settings, env)
+        model = build_model(settings, env, job.seed)
+        providers |= _modules_behind(env, model)
+        reason = why_torch(model) if isinstance(model, AblationDQN) else STOCK_PATH
+        if reason and (shape := torch_q_values(model, env.observation_space.sample()).shape) != (
+            spaces.flatdim(env.action_space),
+        ):
+            raise InputError(f"policy: it gives Q-values of shape {shape}, and the actions are {env.action_space}.")
+        path = str(choose_path(model, reason)) if isinstance(model, AblationDQN) else STOCK_PATH
+    return Checked(path, *try_env(settings) if job.tries_env else ())
 
 
 def evaluate_snapshots(
-    model: DQN, env: gym.Env, snapshots: dict[str, Weights], episodes: int, epsilon: float
+    model: DQN, env: gym.Env, snapshots: dict[str, Snapshot], episodes: int, epsilon: float
 ) -> np.ndarray:
     """Play fresh episodes: greedily with the final weights, and at `epsilon` with the best."""
     rows, player = [], Player(model, env)
     with player.bound():
-        for which, weights in snapshots.items():
-            set_weights(model, weights)
+        for which, snapshot in snapshots.items():
+            set_weights(model, snapshot.weights)
+            player.wrapper_state = snapshot.wrapper_state
             used = 0.0 if which == "final" else epsilon
             measured = player.measure(episodes, used, [model.seed or 0, Purpose.FINAL_EVALUATION])
             rows.append({"snapshot": which, "epsilon": used, **measured})
     return as_records(rows)
 
 
-def train(job: "Job") -> bytes:
-    """Train and evaluate, and return the trial's file."""
+def train(job: Job, providers: set[str]) -> tuple[Trial, dict[str, Snapshot]]:
+    """Train and evaluate. The modules that the trial is made of are added to `providers`."""
     settings = job.settings
-    with closing(make_env(settings)) as env, closing(make_env(settings)) as validation_env:
+    with (
+        private_randomness(job.seed),
+        closing(seeded_env(settings, job.seed)) as env,
+        closing(seeded_env(settings, job.seed)) as validation_env,
+    ):
         model, validation = build_model(settings, env, job.seed), _validation(settings, validation_env)
+        providers |= _modules_behind(env, model)
         if isinstance(model, AblationDQN):
+            model._env_cannot_know_model = True
             model.learn(settings.steps, validation, total_episodes=settings.episodes)
         else:
             learn_with_stock_sb3(model, settings, validation)
-        snapshots = {"final": validation.final_weights, "best": validation.best_weights}
+        snapshots = {
+            "final": Snapshot(validation.final_weights, validation.final_wrapper_state),
+            "best": Snapshot(validation.best_weights, validation.best_wrapper_state),
+        }
         wanted = settings.validation
         evaluations = evaluate_snapshots(model, validation_env, snapshots, wanted.final_episodes, wanted.epsilon)
     trial = Trial(
@@ -108,11 +132,11 @@ def train(job: "Job") -> bytes:
         seed=job.seed,
         variant=job.label,
         settings=settings.model_dump(mode="json"),
-        versions=library_versions(),
+        versions={},
         path=str(getattr(model, "training_path", STOCK_PATH)),
         totals={"episodes": model._episode_num, "steps": model.num_timesteps, "updates": model._n_updates},
         validations=as_records(validation.history),
         training=np.array(validation.training_episodes, TRAINING_COLUMNS),
         evaluations=evaluations,
     )
-    return encode_trial(trial, snapshots if job.snapshots else {})
+    return trial, snapshots

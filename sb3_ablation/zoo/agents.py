@@ -10,7 +10,7 @@ import torch
 
 from sb3_ablation.envs.making import make_env
 from sb3_ablation.errors import InputError
-from sb3_ablation.results.format import Weights
+from sb3_ablation.results.format import Snapshot, Weights
 from sb3_ablation.settings import TrialSettings, ValidationSettings
 from sb3_ablation.training.models import build_model
 from sb3_ablation.training.trial import evaluate_snapshots
@@ -49,8 +49,8 @@ def _safe_settings(run: ZooRun, weights: Weights) -> TrialSettings:
 
 def measure_agents(run: ZooRun, files: dict[str, Path]) -> np.ndarray:
     """Play each saved agent greedily, as the zoo evaluates it."""
-    snapshots = {which: _read_weights(path) for which, path in files.items()}
-    settings = _safe_settings(run, next(iter(snapshots.values())))
+    snapshots = {which: Snapshot(_read_weights(path), []) for which, path in files.items()}
+    settings = _safe_settings(run, next(iter(snapshots.values())).weights)
     with closing(make_env(settings)) as env:
         model = build_model(settings, env, run.seed % 2**32)
         return evaluate_snapshots(model, env, snapshots, ValidationSettings().final_episodes, epsilon=0.0)

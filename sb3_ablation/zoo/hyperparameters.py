@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sb3_ablation.errors import InputError, suggestion
-from sb3_ablation.settings import AgentSettings, Switches
+from sb3_ablation.settings import AgentSettings, Switches, as_list
 
 SB3_ARGUMENTS = AgentSettings.model_fields.keys() - Switches.model_fields.keys()
 
@@ -56,11 +56,15 @@ def translate(entry: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]
     return settings, {key: value for key, value in entry.items() if value is not None and value != harmless.get(key)}
 
 
-def settings_for(env: str, entries: Mapping[str, Any], source: str) -> dict[str, Any]:
-    entry = entries.get(env, entries.get("default"))
+def settings_for(env: str, is_atari: bool, entries: Mapping[str, Any], source: str) -> dict[str, Any]:
+    entry = entries.get(env, entries.get("atari" if is_atari else "default"))
     if not isinstance(entry, Mapping):
         raise InputError(f"agent_from: {source} has no settings for {env}.{suggestion(env, entries)}")
     settings, others = translate(entry)
+    wrappers = as_list(others.pop("env_wrapper", []))
+    if "frame_stack" in others:
+        wrappers.append({"sb3_ablation.envs.frames:StackFrames": {"count": others.pop("frame_stack")}})
+    settings |= {"wrappers": wrappers} if wrappers else {}
     if isinstance(others.get("policy_kwargs"), str):
         read_expression(others["policy_kwargs"])
     if others:

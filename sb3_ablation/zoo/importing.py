@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from sb3_ablation.errors import InputError
-from sb3_ablation.grids.expansion import digest, short_name, show
+from sb3_ablation.grids.expansion import digest, short_name
+from sb3_ablation.plain_data import show
 from sb3_ablation.results.format import Manifest, Trial, VariantEntry, as_records, encode_trial
-from sb3_ablation.results.store import MANIFEST, Store
+from sb3_ablation.results.store import Store
 from sb3_ablation.zoo.logs import ZooRun, find_runs, read_run
 
 
@@ -64,8 +65,7 @@ def import_zoo(folder: str | PathLike[str], out: str | PathLike[str]) -> Manifes
     """Import every DQN run under `folder`, grouped by its settings. The manifest's notes say what was left out."""
     root, store = Path(folder), Store(Path(out))
     command = shlex.join(["sb3-ablation", "import-zoo", root.as_posix()])
-    if (store.folder / MANIFEST).exists() and store.manifest().command != command:
-        raise InputError(f"{out}: holds other results, which this would hide. Import to a new folder, and report both.")
+    store.refuse_to_hide(command)
     groups: dict[str, dict[str, ZooRun]] = {}
     notes = []
 

@@ -9,7 +9,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +19,7 @@ from llvmlite import binding
 from platformdirs import user_cache_path
 
 from sb3_ablation.agent.compiled.entries import SIGNATURES
+from sb3_ablation.agent.compiled.jit import configured
 
 
 def _digest(files: Iterable[Path], *context: object) -> str:
@@ -30,22 +31,19 @@ def _digest(files: Iterable[Path], *context: object) -> str:
 
 def cache_folder(source: Path = Path(__file__).parent) -> Path:
     root = os.environ.get("SB3_ABLATION_CACHE") or user_cache_path("sb3-ablation")
-    cpu = (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), os.environ.get("NUMBA_CPU_NAME"))
+    cpu = (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
+    options = [os.environ.get(f"NUMBA_{name}") for name in ("CPU_NAME", "CPU_FEATURES", "BOUNDSCHECK")]
     # numba also keys on where and when the file was installed, and would recompile silently on a mismatch.
     install = (str(source), (source / "entries.py").stat().st_mtime)
-    return Path(root) / _digest(source.glob("*.py"), numba.__version__, sys.version, cpu, install)
+    return Path(root) / _digest(source.glob("*.py"), numba.__version__, sys.version, cpu, options, install)
 
 
 def _compile(folder: Path | None) -> SimpleNamespace:
-    config = vars(numba.config)
-    users_folder, config["CACHE_DIR"] = config["CACHE_DIR"], str(folder)
-    try:
-        jit = numba.njit(cache=folder is not None, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-        dispatchers = {function: jit(function) for function in SIGNATURES}
-    finally:
-        config["CACHE_DIR"] = users_folder
-    # `compile` returns the function itself, which saves a look-up by argument types on every call.
-    return SimpleNamespace(**{f.__name__: dispatchers[f].compile(types) for f, types in SIGNATURES.items()})
+    with configured(CACHE_DIR=str(folder)):
+        jit = partial(numba.njit, cache=folder is not None, error_model="numpy", no_cfunc_wrapper=True)
+        # `compile` returns the function itself, which saves a look-up by argument types on every call.
+        compiled = {each.__name__: jit(each, nogil=nogil).compile(types) for each, (types, nogil) in SIGNATURES.items()}
+    return SimpleNamespace(**compiled)
 
 
 @cache

@@ -17,6 +17,10 @@ class Task(IntEnum):
     MOUNTAIN_CAR = 2
 
 
+OBSERVATION_SIZES = {Task.CARTPOLE: 4, Task.ACROBOT: 6, Task.MOUNTAIN_CAR: 2}
+ACTIONS = {Task.CARTPOLE: 2, Task.ACROBOT: 3, Task.MOUNTAIN_CAR: 3}
+
+
 @kernel
 def _cartpole(state: np.ndarray, action: int) -> tuple[float, bool]:
     position, velocity, angle, spin = state[0], state[1], state[2], state[3]

@@ -4,25 +4,26 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from numba import boolean, float32, float64, int64, types, uint64
+from numba import float32, float64, int64, types, uint64
 
-from sb3_ablation.agent.compiled import dynamics, optimizers, replay, schedule, steps, streams, td
-from sb3_ablation.agent.compiled.records import agent_at, matrix, words
+from sb3_ablation.agent.compiled import containers, dynamics, replay, schedule, steps, streams, td
+from sb3_ablation.agent.compiled.records import agent_at, matrix
+from sb3_ablation.agent.compiled.steps import Stage
 
-SIGNATURES: dict[Callable[..., Any], tuple[Any, ...]] = {}
+SIGNATURES: dict[Callable[..., Any], tuple[tuple[Any, ...], bool]] = {}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 
 
-def _entry(*arguments: Any) -> Callable[[_Function], _Function]:
+def _entry(*arguments: Any, nogil: bool = True) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        SIGNATURES[function] = arguments
+        SIGNATURES[function] = arguments, nogil
         return function
 
     return register
 
 
-# The rules, which the torch network and the vector driver call one by one.
+# The step, and the rules that the torch network and the vector driver call one by one.
 
 
 @_entry(int64)
@@ -37,15 +38,8 @@ def explore(stream: np.ndarray, epsilon: float, n_actions: int) -> int:
 
 
 @_entry(int64)
-def explore_in_training(address: int) -> int:
-    agent = agent_at(address)
-    epsilon = schedule.acting_epsilon(agent.rule, agent.clock)
-    return streams.explore(words(agent.exploration_stream), epsilon, agent.rule.n_actions)
-
-
-@_entry(int64, int64)
-def count_step(address: int, episodes_ended: int) -> int:
-    return steps.count_step(agent_at(address), episodes_ended)
+def proceed(address: int) -> int:
+    return steps.proceed(agent_at(address))
 
 
 @_entry(int64)
@@ -72,33 +66,15 @@ def evaluate(address: int) -> int:
     return steps.evaluate(agent, agent.next_observation)
 
 
-@_entry(int64)
-def act(address: int) -> int:
-    return steps.act(agent_at(address))
-
-
-@_entry(int64, int64, float64, boolean, boolean)
-def observe(address: int, action: int, reward: float, terminated: bool, truncated: bool) -> int:
-    return steps.observe(agent_at(address), action, reward, terminated, truncated)
-
-
-@_entry(int64)
-def refresh_target(address: int) -> None:
-    agent = agent_at(address)
-    optimizers.refresh_target(agent.network, agent.rule.tau)
-
-
-@_entry(int64)
-def train(address: int) -> None:
-    agent = agent_at(address)
-    if agent.clock.updates_due:
-        steps.train(agent)
+@_entry(int64, int64)
+def train(address: int, updates: int) -> None:
+    steps.train(agent_at(address), updates)
 
 
 # The compiled network on a compiled environment.
 
 
-@_entry(int64, int64, float64[::1], int64, int64, float64, _GENERATOR, int64, float64[::1], int64[::1])
+@_entry(int64, int64, float64[::1], int64, int64, float64, _GENERATOR, float64[::1], int64[::1])
 def run(
     address: int,
     task: int,
@@ -107,29 +83,36 @@ def run(
     length: int,
     earned: float,
     generator: np.random.Generator,
-    last_step: int,
     returns: np.ndarray,
     lengths: np.ndarray,
-) -> tuple[int, int, bool, bool]:
-    """Train until `last_step`, or until `returns` and `lengths` are full, in an episode that is `length` steps old.
+) -> tuple[int, int, int, bool]:
+    """Do the environment's stages, in an episode that is `length` steps old, until Python is needed.
 
-    Return the episodes ended, the age of the current one, whether Gymnasium must reset it, and whether the budget is
-    spent.
+    Return the stage reached, the episodes ended, the age of the current one, and whether Gymnasium must reset it.
     """
     agent = agent_at(address)
-    ended, must_reset, spent = 0, False, False
-    while agent.clock.steps < last_step and ended < len(returns) and not must_reset and not spent:
-        action = steps.act(agent)
-        reward, terminated = dynamics.advance(task, state, action, matrix(agent.next_observation))
-        length, earned = length + 1, earned + reward
-        spent = steps.observe(agent, action, reward, terminated, length >= time_limit) & schedule.BUDGET_SPENT > 0
-        if agent.clock.updates_due:
-            steps.train(agent)
-        if terminated or length >= time_limit:
+    transition, ended = agent.transition, 0
+    while True:
+        stage = steps.proceed(agent)
+        if stage == Stage.STEP_ENV:
+            reward, terminated = dynamics.advance(task, state, transition.action, matrix(agent.next_observation))
+            length, earned = length + 1, earned + reward
+            transition.reward, transition.timed_out = reward, length >= time_limit and not terminated
+            transition.ended = terminated or transition.timed_out
+        elif stage == Stage.END_EPISODE:
             returns[ended], lengths[ended] = earned, length
             ended, length, earned = ended + 1, 0, 0.0
             must_reset = not dynamics.restart(task, state, generator, matrix(agent.observation))
-    return ended, length, must_reset, spent
+            if must_reset or ended == len(returns):
+                return stage, ended, length, must_reset
+        else:
+            return stage, ended, length, False
+
+
+@_entry(int64, float64[::1], int64, float32[:, ::1])
+def advance(task: int, state: np.ndarray, action: int, observation: np.ndarray) -> bool:
+    """Take one step, and return whether it was terminal."""
+    return dynamics.advance(task, state, action, observation)[1]
 
 
 @_entry(int64, int64, float64[::1], uint64[::1], float64, float32[:, ::1], int64[::1], float64[::1])
@@ -142,8 +125,8 @@ def play(
     q: np.ndarray,
     actions: np.ndarray,
     rewards: np.ndarray,
-) -> int:
-    """Play from `agent.next_observation` without learning, until the episode or the arrays end. Return its length."""
+) -> tuple[int, bool]:
+    """Play from `agent.next_observation` without learning. Return the steps taken, and whether it terminated."""
     agent = agent_at(address)
     for step in range(len(rewards)):
         greedy = steps.evaluate(agent, agent.next_observation)
@@ -153,5 +136,10 @@ def play(
         actions[step] = random if random >= 0 else greedy
         rewards[step], terminated = dynamics.advance(task, state, actions[step], matrix(agent.next_observation))
         if terminated:
-            return step + 1
-    return len(rewards)
+            return step + 1, True
+    return len(rewards), False
+
+
+@_entry(int64, nogil=False)
+def has_changed(address: int) -> bool:
+    return containers.has_changed(containers.snapshot_at(address))

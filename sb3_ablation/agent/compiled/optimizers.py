@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from sb3_ablation.agent.compiled.jit import Record, Vector, inlined, kernel
-from sb3_ablation.agent.compiled.records import floats, matrix
+from sb3_ablation.agent.compiled.records import floats, integers, matrix
 from sb3_ablation.agent.compiled.simd import (
     LANES,
     load,
@@ -32,14 +32,11 @@ class Optimizer(IntEnum):
 
 
 @inlined
-def _clipping_factor(gradient: np.ndarray, max_norm: float) -> float:
-    if max_norm == np.inf:
-        return 1.0
+def _norm(gradient: np.ndarray) -> float:
     squares = zeros(CHUNK)
     for at in range(0, gradient.shape[1], CHUNK):
         squares = multiply_add(load(gradient, 0, at, CHUNK), load(gradient, 0, at, CHUNK), squares)
-    factor = max_norm / (math.sqrt(total(squares)) + 1e-6)
-    return 1.0 if factor > 1 else factor
+    return math.sqrt(total(squares))
 
 
 @inlined
@@ -50,25 +47,39 @@ def _average(moment: np.ndarray, at: int, decay: float, news: Vector) -> Vector:
 
 
 @kernel
-def descend(network: Record, optimizer: Record, learning_rate: float, max_norm: float) -> None:
-    weights, gradient = matrix(network.online), matrix(network.gradient)
-    mean, square = matrix(optimizer.mean), matrix(optimizer.square)
+def _scale_real_values(flat: np.ndarray, real: np.ndarray, factor: float) -> None:
+    for at in range(0, flat.shape[1], LANES):
+        store(flat, 0, at, where_above(load(real, 0, at, LANES), 0, load(flat, 0, at, LANES) * factor))
+
+
+@kernel
+def step_optimizer(network: Record, optimizer: Record, learning_rate: float, max_norm: float) -> None:
+    weights, gradient, steps = matrix(network.online), matrix(network.gradient), floats(optimizer.steps)
+    mean, square, real = matrix(optimizer.mean), matrix(optimizer.square), matrix(network.real)
     kind, beta1, beta2, epsilon = optimizer.kind, optimizer.beta1, optimizer.beta2, optimizer.epsilon
-    optimizer.steps += 1
-    for i in range(optimizer.step_tensors.rows):
-        floats(optimizer.step_tensors)[i] = optimizer.steps
-    factor, root_correction = _clipping_factor(gradient, max_norm), 1.0
-    if kind == Optimizer.ADAM:
-        learning_rate /= 1 - beta1**optimizer.steps
-        root_correction = 1 / math.sqrt(1 - beta2**optimizer.steps)
-    for at in range(0, weights.shape[1], LANES):
-        direction = load(gradient, 0, at, LANES) * factor
-        if kind != Optimizer.SGD:
-            root = square_root(_average(square, at, beta2, direction * direction))
-            if kind == Optimizer.ADAM:
-                direction = _average(mean, at, beta1, direction)
-            direction = direction / multiply_add(root, root_correction, epsilon)
-        store(weights, 0, at, multiply_add(direction, -learning_rate, load(weights, 0, at, LANES)))
+    norm = _norm(gradient) if max_norm < np.inf or len(real) else 0.0
+    factor = max_norm / (norm + 1e-6) if max_norm < np.inf else 1.0
+    factor = 1.0 if factor > 1 else factor
+    step_size, root_correction, corrected_for = learning_rate, 1.0, -1
+    for parameter in range(len(steps)):
+        steps[parameter] += 1
+        if kind == Optimizer.ADAM and steps[parameter] != corrected_for:
+            corrected_for = int(steps[parameter])
+            step_size = learning_rate / (1 - beta1**corrected_for)
+            root_correction = 1 / math.sqrt(1 - beta2**corrected_for)
+        for at in range(integers(optimizer.starts)[parameter], integers(optimizer.ends)[parameter], LANES):
+            direction = load(gradient, 0, at, LANES) * factor
+            if kind != Optimizer.SGD:
+                root = square_root(_average(square, at, beta2, direction * direction))
+                if kind == Optimizer.ADAM:
+                    direction = _average(mean, at, beta1, direction)
+                direction = direction / multiply_add(root, root_correction, epsilon)
+            store(weights, 0, at, multiply_add(direction, -step_size, load(weights, 0, at, LANES)))
+    if len(real) and factor != 1:  # a callback finds the clipped gradient in .grad
+        _scale_real_values(gradient, real, factor)
+    if len(real) and not norm < np.inf:  # NaN in the padding would outlast a callback that restores the weights
+        for flat in (weights, mean, square):
+            _scale_real_values(flat, real, 1.0)
 
 
 @kernel

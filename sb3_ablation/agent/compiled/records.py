@@ -1,29 +1,31 @@
 """The agent's state as one nested record, which compiled code receives as a single address.
 
 Passing some forty arrays into numba would cost more than a whole update. An ARRAY field points at memory that
-belongs to SB3, torch or a `Struct`, and `matrix`, `floats`, `doubles` and `integers` view it as a numpy array.
+belongs to SB3, torch or a `Lender`, and `matrix`, `floats`, `doubles` and `integers` view it as a numpy array.
 """
 
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 
-def _record(**fields: Any) -> np.dtype:
+def record_of(**fields: Any) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
-ARRAY = _record(address=int, rows=int, columns=int, stride=int)
+# `element` is numpy's number for the dtype. `layout.py` checks it and the sizes before a kernel runs.
+ARRAY = record_of(address=int, rows=int, columns=int, stride=int, element=int)
 
 # A value that falls from start to end over `span`, which is a fraction of the budget or a number of steps.
-SCHEDULE = _record(start=float, end=float, span=float, in_steps=bool, delay_steps=int, exponential=bool)
+SCHEDULE = record_of(start=float, end=float, span=float, in_steps=bool, delay_steps=int, exponential=bool)
 
-RULE = _record(
+RULE = record_of(
     n_envs=int,
     n_actions=int,
     total_steps=int,
@@ -46,9 +48,11 @@ RULE = _record(
     max_grad_norm=float,
     epsilon=SCHEDULE,
     learning_rate=SCHEDULE,
+    python_stages=int,
+    collects=bool,
 )
 
-CLOCK = _record(
+CLOCK = record_of(
     steps=int,
     episodes=int,
     updates=int,
@@ -62,10 +66,19 @@ CLOCK = _record(
     full=bool,
     rollout_steps=int,
     rollout_episodes=int,
+    last_rollout_steps=int,
+    stage=int,
+    events=int,
+    stopping=bool,
+    pause_step=int,
+    pause_episode=int,
 )
 
+# The step in progress. `ended` counts the environments whose episode it ended.
+TRANSITION = record_of(action=int, reward=float, ended=int, timed_out=bool)
+
 # SB3's replay arrays, flattened to one row per step and environment.
-MEMORY = _record(
+MEMORY = record_of(
     capacity=int,
     observations=ARRAY,
     next_observations=ARRAY,
@@ -79,7 +92,7 @@ MEMORY = _record(
     priorities=ARRAY,
 )
 
-BATCH = _record(
+BATCH = record_of(
     size=int,
     rows=ARRAY,
     last_rows=ARRAY,
@@ -95,12 +108,13 @@ BATCH = _record(
     q_gradient=ARRAY,
 )
 
-# `stamps` holds the version of the target network that gave each row of `values`.
-MEMO = _record(version=int, stamps=ARRAY, values=ARRAY, unseen_rows=ARRAY)
+# `stamps` holds the version of the target network that gave each row of `values`. Where users' code could edit that
+# network or the buffer in place, `target` and `observations` are copies to compare them with.
+MEMO = record_of(version=int, stamps=ARRAY, values=ARRAY, unseen_rows=ARRAY, target=ARRAY, observations=ARRAY)
 
-PARAMETERS = _record(weights=ARRAY, bias=ARRAY, gain=ARRAY, shift=ARRAY)
+PARAMETERS = record_of(weights=ARRAY, bias=ARRAY, gain=ARRAY, shift=ARRAY)
 
-LAYER = _record(
+LAYER = record_of(
     fan_in=int,
     units=int,
     has_bias=bool,
@@ -121,17 +135,28 @@ LAYER = _record(
     gradient_transposed=ARRAY,
 )
 
-NETWORK = _record(
-    layers=ARRAY, one_hot=bool, dueling=bool, online=ARRAY, target=ARRAY, gradient=ARRAY, ones=ARRAY, nothing=ARRAY
+# `real` is 1 where the flat buffers hold a parameter, and 0 in their padding. It is given when users' code looks on.
+NETWORK = record_of(
+    layers=ARRAY,
+    one_hot=bool,
+    dueling=bool,
+    online=ARRAY,
+    target=ARRAY,
+    gradient=ARRAY,
+    real=ARRAY,
+    ones=ARRAY,
+    nothing=ARRAY,
 )
 
-OPTIMIZER = _record(
-    kind=int, steps=int, beta1=float, beta2=float, epsilon=float, mean=ARRAY, square=ARRAY, step_tensors=ARRAY
+# Each parameter has a start and an end in the flat buffers, and its own count of steps, as in torch.
+OPTIMIZER = record_of(
+    kind=int, beta1=float, beta2=float, epsilon=float, mean=ARRAY, square=ARRAY, starts=ARRAY, ends=ARRAY, steps=ARRAY
 )
 
-AGENT = _record(
+AGENT = record_of(
     rule=RULE,
     clock=CLOCK,
+    transition=TRANSITION,
     memory=MEMORY,
     batch=BATCH,
     memo=MEMO,
@@ -142,24 +167,6 @@ AGENT = _record(
     observation=ARRAY,
     next_observation=ARRAY,
 )
-
-
-class Struct:
-    """Owns records, and keeps alive every array that they point at."""
-
-    def __init__(self, kind: np.dtype, count: int = 1) -> None:
-        self.records = np.zeros(count, kind)
-        self.address: int = self.records.ctypes.data
-        self._kept: list[np.ndarray] = []
-
-    def assign(self, record: Any, **fields: Any) -> None:
-        for name, value in fields.items():
-            if isinstance(value, np.ndarray):
-                self._kept.append(value)
-                columns = 1 if value.ndim == 1 else value.shape[1]
-                stride = max(value.strides[0] // value.itemsize, columns)
-                value = (value.ctypes.data, len(value), columns, stride)
-            record[name] = value
 
 
 def _viewer(element: Any, dimensions: int) -> Any:
@@ -189,7 +196,26 @@ words = _viewer(types.uint64, 1)
 layers_of = _viewer(numba.from_dtype(LAYER), 1)
 
 
+def record_at(record: np.dtype) -> Any:
+    """A compiled function that gives the record at an address."""
+    kind = numba.from_dtype(record)
+
+    @intrinsic
+    def at(_: Any, address: Any) -> Any:
+        return kind(types.int64), lambda context, builder, _, at: builder.inttoptr(at[0], context.get_value_type(kind))
+
+    return at
+
+
+agent_at = record_at(AGENT)
+
+
 @intrinsic
-def agent_at(_: Any, address: Any) -> Any:
-    kind = numba.from_dtype(AGENT)
-    return kind(types.int64), lambda context, builder, _, at: builder.inttoptr(at[0], context.get_value_type(kind))
+def call(_: Any, function: Any, arguments: Any) -> Any:
+    """Call the C function at an address. Its arguments, in a tuple, and its result are addresses or sizes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(cgutils.intp_t, [cgutils.intp_t] * len(arguments))
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), cgutils.unpack_tuple(builder, values[1]))
+
+    return types.intp(types.intp, types.UniTuple(types.intp, len(arguments))), generate

@@ -18,17 +18,17 @@ class Sampling(IntEnum):
 
 
 @inlined
-def store(agent: Record, action: int, reward: float, terminated: bool, truncated: bool) -> None:
+def remember(agent: Record) -> None:
     """Add the step from `agent.observation` to `agent.next_observation`, as SB3's ReplayBuffer.add does."""
-    memory, clock = agent.memory, agent.clock
+    memory, clock, transition = agent.memory, agent.clock, agent.transition
     row = clock.position
     for i in range(agent.observation.columns):
         matrix(memory.observations)[row, i] = matrix(agent.observation)[0, i]
         matrix(memory.next_observations)[row, i] = matrix(agent.next_observation)[0, i]
-    integers(memory.actions)[row] = action
-    floats(memory.rewards)[row] = reward
-    floats(memory.dones)[row] = terminated or truncated
-    floats(memory.timeouts)[row] = memory.keeps_timeouts and truncated and not terminated
+    integers(memory.actions)[row] = transition.action
+    floats(memory.rewards)[row] = transition.reward
+    floats(memory.dones)[row] = transition.ended
+    floats(memory.timeouts)[row] = memory.keeps_timeouts and transition.timed_out
     clock.position += 1
     if clock.position == memory.capacity:
         clock.position, clock.full = 0, True
@@ -45,6 +45,8 @@ def draw_batch(agent: Record) -> None:
     rule, clock, batch = agent.rule, agent.clock, agent.batch
     rows, stream = integers(batch.rows), words(agent.sampling_stream)
     stored = (agent.memory.capacity if clock.full else clock.position) * rule.n_envs
+    if stored == 0:
+        raise ValueError("An update is due, and the replay buffer is empty.")
     batch.size = rule.batch_size
     if rule.sampling == Sampling.PRIORITIZED:
         _draw_by_priority(agent, stored)

@@ -36,6 +36,13 @@ def acting_epsilon(rule: Record, clock: Record) -> float:
 
 
 @inlined
+def updates_after_rollout(rule: Record, clock: Record) -> int:
+    if clock.steps <= rule.learning_starts:
+        return 0
+    return rule.gradient_steps if rule.gradient_steps >= 0 else clock.last_rollout_steps * rule.n_envs
+
+
+@inlined
 def tick(rule: Record, clock: Record, episodes_ended: int) -> int:
     """Count one step of every environment, as SB3 does, and set `clock.updates_due`."""
     clock.calls += 1
@@ -52,9 +59,8 @@ def tick(rule: Record, clock: Record, episodes_ended: int) -> int:
     collected = clock.rollout_episodes if rule.train_by_episode else clock.rollout_steps
     if collected >= rule.train_every or episodes_spent:
         events |= ROLLOUT_OVER
-        if clock.steps > rule.learning_starts:
-            clock.updates_due = rule.gradient_steps if rule.gradient_steps >= 0 else clock.rollout_steps * rule.n_envs
-        clock.rollout_steps = clock.rollout_episodes = 0
+        clock.last_rollout_steps, clock.rollout_steps, clock.rollout_episodes = clock.rollout_steps, 0, 0
+        clock.updates_due = updates_after_rollout(rule, clock)
         if episodes_spent or clock.steps >= rule.total_steps:
             events |= BUDGET_SPENT
     return events

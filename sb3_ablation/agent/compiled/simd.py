@@ -47,7 +47,11 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, width: 
     """The address of matrix[row, column], which are a call's first three arguments."""
     matrix = context.make_array(signature.args[0])(context, builder, arguments[0])
     row, column = (context.cast(builder, arguments[i], signature.args[i], types.intp) for i in (1, 2))
-    element = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, [row, column], wraparound=False)
+    # Under NUMBA_BOUNDSCHECK=1, which the tests use, the last lane is checked as well as the first.
+    for at in (builder.add(column, column.type(width - 1)), column):
+        element = cgutils.get_item_pointer(
+            context, builder, signature.args[0], matrix, [row, at], boundscheck=context.enable_boundscheck
+        )
     return builder.bitcast(element, ir.VectorType(ir.FloatType(), width).as_pointer())
 
 

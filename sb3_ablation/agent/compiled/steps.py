@@ -1,16 +1,39 @@
-"""The agent's step with the compiled network: choose an action, store the result, refresh the target, update."""
+"""The order of the agent's step, for every driver and network: act, store, count, refresh the target, update."""
+
+from enum import IntEnum
 
 import numpy as np
 
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
 from sb3_ablation.agent.compiled.mlp import backward, forward, set_input
-from sb3_ablation.agent.compiled.optimizers import descend, refresh_target
+from sb3_ablation.agent.compiled.optimizers import refresh_target, step_optimizer
 from sb3_ablation.agent.compiled.records import integers, matrix, words
-from sb3_ablation.agent.compiled.replay import Sampling, draw_batch, prioritise_newest, store
-from sb3_ablation.agent.compiled.schedule import REFRESH_TARGET, acting_epsilon, tick
+from sb3_ablation.agent.compiled.replay import Sampling, draw_batch, prioritise_newest, remember
+from sb3_ablation.agent.compiled.schedule import (
+    BUDGET_SPENT,
+    REFRESH_TARGET,
+    ROLLOUT_OVER,
+    acting_epsilon,
+    tick,
+    updates_after_rollout,
+)
 from sb3_ablation.agent.compiled.streams import explore
 from sb3_ablation.agent.compiled.target_memo import covers_buffer, forget_row, recall_target_values
 from sb3_ablation.agent.compiled.td import apply_td_rule, best_action, networks_needed
+
+
+class Stage(IntEnum):
+    """The parts of a step that `proceed` can leave to its caller, in their order. Each is a bit."""
+
+    START_ROLLOUT = 1
+    STEP_ENV = 2
+    FOLLOW_SCHEDULES = 4
+    REFRESH_TARGET = 8
+    END_EPISODE = 16
+    END_ROLLOUT = 32
+    UPDATE = 64
+    PAUSE = 128
+    FINISH = 256
 
 
 @inlined
@@ -24,39 +47,76 @@ def evaluate(agent: Record, observation: Record) -> int:
 
 
 @inlined
-def act(agent: Record) -> int:
+def _act(agent: Record) -> int:
+    """A driver that collects for itself gets the random action, or -1 if it should be greedy."""
     action = explore(words(agent.exploration_stream), acting_epsilon(agent.rule, agent.clock), agent.rule.n_actions)
-    return action if action >= 0 else evaluate(agent, agent.observation)
+    return evaluate(agent, agent.observation) if action < 0 and agent.rule.collects else action
 
 
 @inlined
-def count_step(agent: Record, episodes_ended: int) -> int:
-    """What follows the storing of a step, whichever network learns from it."""
+def _store_and_count(agent: Record) -> int:
+    if agent.rule.collects:
+        forget_row(agent.memo, agent.clock.position)
+        remember(agent)
+        for i in range(agent.observation.columns):
+            matrix(agent.observation)[0, i] = matrix(agent.next_observation)[0, i]
     if agent.rule.sampling == Sampling.PRIORITIZED:
         prioritise_newest(agent)
-    return tick(agent.rule, agent.clock, episodes_ended)
+    return tick(agent.rule, agent.clock, agent.transition.ended)
 
 
 @inlined
-def observe(agent: Record, action: int, reward: float, terminated: bool, truncated: bool) -> int:
-    """Take in the step that led to `agent.next_observation`, and return the events of `tick`."""
-    forget_row(agent.memo, agent.clock.position)
-    store(agent, action, reward, terminated, truncated)
-    for i in range(agent.observation.columns):
-        matrix(agent.observation)[0, i] = matrix(agent.next_observation)[0, i]
-    events = count_step(agent, int(terminated or truncated))
-    if events & REFRESH_TARGET:
-        refresh_target(agent.network, agent.rule.tau)
-        agent.memo.version += 1
-    return events
+def _leave_to_caller(agent: Record, stage: Stage) -> int:
+    agent.clock.stage = stage.value
+    return stage.value
 
 
 @kernel
-def train(agent: Record) -> None:
-    """Make the updates that are due."""
+def proceed(agent: Record) -> int:
+    """Go on from the stage that the caller has just done, and return the next one that it must do.
+
+    The caller always steps the environment, ends episodes and pauses. It does the others in `rule.python_stages`.
+    """
+    rule, clock = agent.rule, agent.clock
+    done, in_python = clock.stage, rule.python_stages
+    if done == Stage.STEP_ENV:
+        clock.events = _store_and_count(agent)
+        if in_python & Stage.FOLLOW_SCHEDULES:
+            return _leave_to_caller(agent, Stage.FOLLOW_SCHEDULES)
+    if done >= Stage.STEP_ENV:
+        if done < Stage.REFRESH_TARGET and clock.events & REFRESH_TARGET:
+            if in_python & Stage.REFRESH_TARGET:
+                return _leave_to_caller(agent, Stage.REFRESH_TARGET)
+            refresh_target(agent.network, rule.tau)
+            agent.memo.version += 1
+        if done < Stage.END_EPISODE and agent.transition.ended:
+            return _leave_to_caller(agent, Stage.END_EPISODE)
+        if clock.stopping:
+            return _leave_to_caller(agent, Stage.FINISH)
+        if done < Stage.END_ROLLOUT and clock.events & ROLLOUT_OVER and in_python & Stage.END_ROLLOUT:
+            return _leave_to_caller(agent, Stage.END_ROLLOUT)
+        if done == Stage.END_ROLLOUT:  # a callback may have changed the settings
+            clock.updates_due = updates_after_rollout(rule, clock)
+        if done < Stage.UPDATE and clock.updates_due:
+            if in_python & Stage.UPDATE:
+                return _leave_to_caller(agent, Stage.UPDATE)
+            train(agent, clock.updates_due)
+            clock.updates_due = 0
+        if done < Stage.PAUSE and (clock.steps >= clock.pause_step or clock.episodes >= clock.pause_episode):
+            return _leave_to_caller(agent, Stage.PAUSE)
+        if clock.events & BUDGET_SPENT:
+            return _leave_to_caller(agent, Stage.FINISH)
+    if done != Stage.START_ROLLOUT and clock.rollout_steps == 0 and in_python & Stage.START_ROLLOUT:
+        return _leave_to_caller(agent, Stage.START_ROLLOUT)
+    agent.transition.action = _act(agent)
+    return _leave_to_caller(agent, Stage.STEP_ENV)
+
+
+@kernel
+def train(agent: Record, updates: int) -> None:
     network, memory, batch, clock = agent.network, agent.memory, agent.batch, agent.clock
     loss = 0.0
-    for _ in range(clock.updates_due):
+    for _ in range(updates):
         draw_batch(agent)
         needs_online, needs_target = networks_needed(agent)
         if needs_target and covers_buffer(agent):
@@ -72,5 +132,5 @@ def train(agent: Record) -> None:
         forward(network, False, batch.size, batch.q)
         loss += apply_td_rule(agent)
         backward(network, batch.size)
-        descend(network, agent.optimizer, clock.learning_rate, agent.rule.max_grad_norm)
-    clock.loss, clock.updates_due = loss / clock.updates_due, 0
+        step_optimizer(network, agent.optimizer, clock.learning_rate, agent.rule.max_grad_norm)
+    clock.loss = loss / updates

@@ -5,7 +5,9 @@ A row's values do not depend on the rest of its batch, so the run is the same, b
 
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
 from sb3_ablation.agent.compiled.mlp import forward, set_input
+from sb3_ablation.agent.compiled.optimizers import CHUNK
 from sb3_ablation.agent.compiled.records import integers, matrix
+from sb3_ablation.agent.compiled.simd import element, load, nonzero_bits, store
 
 
 @inlined
@@ -20,9 +22,27 @@ def covers_buffer(agent: Record) -> bool:
 
 
 @kernel
+def _forget_what_was_edited(agent: Record) -> None:
+    memo, rows, columns = agent.memo, integers(agent.batch.last_rows), agent.memory.next_observations.columns
+    seen, actual, differences = matrix(memo.target), matrix(agent.network.target), 0
+    for at in range(0, memo.target.columns, CHUNK):
+        differences |= nonzero_bits(load(seen, 0, at, CHUNK) - load(actual, 0, at, CHUNK))
+        store(seen, 0, at, load(actual, 0, at, CHUNK))
+    memo.version += differences != 0
+    seen, actual = matrix(memo.observations), matrix(agent.memory.next_observations)
+    for row in rows[: agent.batch.size]:
+        for column in range(columns):
+            if element(seen, row, column) != element(actual, row, column):
+                seen[row, column] = actual[row, column]
+                forget_row(memo, row)
+
+
+@kernel
 def recall_target_values(agent: Record) -> None:
     """Fill `batch.next_target_q`, computing only the rows that this target network has not seen."""
     memo, batch, n_actions = agent.memo, agent.batch, agent.rule.n_actions
+    if memo.target.rows:
+        _forget_what_was_edited(agent)
     rows, stamps, unseen = integers(batch.last_rows), integers(memo.stamps), integers(memo.unseen_rows)
     values, q, version, size, count = matrix(memo.values), matrix(batch.next_target_q), memo.version, batch.size, 0
     for i in range(size):

@@ -67,7 +67,7 @@ def apply_td_rule(agent: Record) -> float:
     actions, returns, discounts = integers(batch.actions), floats(batch.returns), floats(batch.discounts)
     weights, errors = floats(batch.weights), floats(batch.errors)
     size, bootstrap, n_actions, share = batch.size, rule.bootstrap, rule.n_actions, np.float32(1 / batch.size)
-    # Huber's slope is the error, capped at 1. Half the squared error has the same slope with no cap.
+    # Huber's derivative is the error, capped at 1. Half the squared error has the same with no cap.
     cap = np.float32(1 if rule.loss == Loss.HUBER else np.inf)
     loss = np.float32(0)
     for column in range(0, n_actions, LANES):
@@ -76,12 +76,12 @@ def apply_td_rule(agent: Record) -> float:
     for i in range(size):
         if not 0 <= actions[i] < n_actions:
             raise IndexError("The replay buffer holds an action that this model does not have.")
-        goal = returns[i] + discounts[i] * next_value(bootstrap, online, target, i, n_actions)
-        error = errors[i] = element(q, i, actions[i]) - goal
-        slope = -cap if error < -cap else error
-        slope = cap if slope > cap else slope
-        loss += weights[i] * slope * (error - slope * np.float32(0.5))
-        gradient[i, actions[i]] = weights[i] * slope * share
+        td_target = returns[i] + discounts[i] * next_value(bootstrap, online, target, i, n_actions)
+        error = errors[i] = element(q, i, actions[i]) - td_target
+        derivative = -cap if error < -cap else error
+        derivative = cap if derivative > cap else derivative
+        loss += weights[i] * derivative * (error - derivative * np.float32(0.5))
+        gradient[i, actions[i]] = weights[i] * derivative * share
     if rule.sampling == Sampling.PRIORITIZED:
         reprioritise(agent)
     agent.clock.updates += 1

@@ -1,74 +1,103 @@
 """The compiled network on any one Gymnasium environment, with any SB3 callback."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_ablation.agent.compiled.schedule import BUDGET_SPENT, ROLLOUT_OVER
-from sb3_ablation.agent.compiled_network import CompiledNetwork
-from sb3_ablation.agent.drivers.session import Session
-from sb3_ablation.agent.drivers.vector import take_in
+from sb3_ablation.agent.classic_control import EPISODE_STATE, recognise
+from sb3_ablation.agent.compiled.steps import Stage
+from sb3_ablation.agent.drivers.driver import Driver, Listener, Step, write_transition
+from sb3_ablation.agent.known_code import NotCompilable
+from sb3_ablation.agent.learner import Exposure, Learner
+from sb3_ablation.agent.snapshots import attributes_of
+
+_STEP_ENV = Stage.STEP_ENV.value
 
 
-def drive(session: Session) -> bool:
+class GymnasiumDriver(Driver):
     """Steps the environment itself: DummyVecEnv's copying would cost more than the update."""
-    model, learner, callback, vector = session.model, session.learner, session.per_step, session.env
-    network, kernels, address = learner.network, learner.kernels, learner.address
-    assert isinstance(vector, DummyVecEnv) and isinstance(network, CompiledNetwork)
-    env, attributes, dtype = vector.envs[0], vars(model), vector.observation_space.dtype
-    # Callbacks share these, so an edit, which this driver would ignore, raises an error.
-    all_actions, both_dones = np.arange(learner.n_actions), np.array([False, True])
-    all_actions.flags.writeable = both_dones.flags.writeable = False
-    as_numpy, action_arrays, done_arrays = list(all_actions), list(all_actions[:, None]), list(both_dones[:, None])
-    steps, episodes, going = model.num_timesteps, model._episode_num, True
-    observation = np.asarray(model._last_obs)[0]
-    network.observation[...] = observation
-    try:
-        while not learner.stale and learner.network is network:
-            action = kernels.act(address)
-            reached, reward, terminated, truncated, info = env.step(as_numpy[action])
-            observation, done = reached, bool(terminated or truncated)
-            steps += 1
-            if done:
-                reached = np.array(reached)  # a reset may overwrite the environment's own array
-                observation, vector.reset_infos[0] = env.reset()
-            if callback is not None:
-                info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
+
+    env: Any
+
+    def __init__(self, learner: Learner, listener: Listener) -> None:
+        super().__init__(learner, listener)
+        assert learner.compiled is not None
+        self._observation, self._next_observation = learner.compiled.observation, learner.compiled.next_observation
+        self._attributes, self._dtype = vars(self.model), self.env.observation_space.dtype
+        actions = np.arange(learner.n_actions)
+        self._actions, self._action_arrays = list(actions), list(actions[:, None])
+        self._done_arrays = list(np.array([[False], [True]]))
+        self._step_env: Callable[[Any], Any] = lambda action: self.env.envs[0].step(action)
+        self.watched = [(vars(self.env), ()), (self.env.envs, ())]
+        if learner.exposure == Exposure.CALLBACKS and self.model.engine == "auto":
+            with suppress(NotCompilable):
+                control = recognise(self.env.envs[0])
+                self._step_env = control.stepper()
+                self.watched += [(attributes_of(part), EPISODE_STATE) for part in control.parts()]
+
+    def _load_observation(self) -> None:
+        if self.learner.clock["stage"] != _STEP_ENV:  # or else it is still to be stored
+            self._observation[...] = self._attributes["_last_obs"]
+
+    def proceed(self) -> int:
+        self._load_observation()
+        return self._proceed_in_view() if self.listener.sees_every_step else self._proceed_unseen()
+
+    def _proceed_unseen(self) -> int:
+        proceed, address, env, dtype = self.learner.kernels.proceed, self.learner.address, self.env.envs[0], self._dtype
+        action, transition, next_observation, actions = (
+            self._action,
+            self._transition,
+            self._next_observation,
+            self._actions,
+        )
+        is_rounded, observation = dtype.kind != "f", self._attributes["_last_obs"][0]
+        try:
+            while (stage := proceed(address)) == _STEP_ENV:
+                observation, reward, terminated, truncated, info = env.step(actions[action[0]])
+                next_observation[...] = np.asarray(observation, dtype) if is_rounded else observation
+                done = bool(terminated or truncated)
+                write_transition(transition, 0, action[0], reward, done, done and not terminated)
                 if done:
-                    info["terminal_observation"] = reached
-                # SB3 stores these as a callback leaves them, so `new_obs` is a view of `observation`.
-                observation, rewards = np.array(observation, dtype), np.empty(1, np.float32)
-                new_obs, rewards[0] = observation[None], reward
-                outcome = new_obs, rewards, done_arrays[done], [info]
-                attributes["num_timesteps"] = steps
-                callback.update_locals(session.step_locals(action_arrays[action], outcome))
-                going = callback.on_step()
-                learner.notice_changes()
-                if learner.stale:  # the changed model may need another path, and that driver suits any
-                    return take_in(session, action_arrays[action], outcome, going)
-                reward, attributes["_last_obs"] = rewards.item(), new_obs
-                reached = info["terminal_observation"] if done else observation
-            network.next_observation[...] = reached
-            events = kernels.observe(address, action, float(reward), bool(terminated), bool(truncated))
-            if learner.has_python_schedules:
-                learner.follow_python_schedules()
+                    self.ended = [info], [True]
+                    observation, self.env.reset_infos[0] = env.reset()
+            return stage
+        finally:
+            self._attributes["_last_obs"] = self._as_batch(observation)
+
+    def _as_batch(self, observation: Any) -> np.ndarray:
+        batch = np.empty((1, *self._observation.shape), self._dtype)
+        batch[0] = observation
+        return batch
+
+    def _proceed_in_view(self) -> int:
+        proceed, address, publish = self.learner.kernels.proceed, self.learner.address, self.learner.counters.publish
+        on_step, action, step_env, as_batch = self.listener.on_step, self._action, self._step_env, self._as_batch
+        while (stage := proceed(address)) == _STEP_ENV:
+            publish()
+            observation, reward, terminated, truncated, info = step_env(self._actions[action[0]])
+            done, rewards = bool(terminated or truncated), np.empty(1, np.float32)
+            info, rewards[0] = {**info, "TimeLimit.truncated": done and not terminated}, reward
             if done:
-                network.observation[...] = observation
-                episodes += 1
-                session.log_infos([info], [True])
-            if not going:
-                return True
-            if events & ROLLOUT_OVER:
-                if session.has_rollout_hooks or learner.stale:
-                    session.end_rollout()
-                learner.network.train()
-            if steps >= session.pause_step or episodes >= session.pause_episode:
-                session.pause()
-            elif callback is not None:
-                learner.publish()
-            if events & BUDGET_SPENT:
-                return True
-            if events & ROLLOUT_OVER and session.has_rollout_hooks:
-                session.start_rollout()
-        return False
-    finally:
-        attributes["_last_obs"] = np.array([observation], dtype)
+                info["terminal_observation"] = as_batch(observation)[0]  # a reset may overwrite the environment's array
+                observation, self.env.reset_infos[0] = self.env.envs[0].reset()
+            actions, dones = self._action_arrays[action[0]].copy(), self._done_arrays[done].copy()
+            if not on_step((actions, as_batch(observation), rewards, dones, [info])):
+                break
+        return stage
+
+    def hand_over(self, step: Step) -> None:
+        actions, new_obs, rewards, dones, [info] = step
+        self._observation[...], self._attributes["_last_obs"] = self._attributes["_last_obs"], new_obs
+        if done := dones.item():
+            self.ended = [info], dones
+        self._next_observation[...] = info.get("terminal_observation", new_obs) if done else new_obs
+        write_transition(
+            self._transition, 0, actions.item(), rewards.item(), done, info.get("TimeLimit.truncated", False)
+        )
+
+    def end_episodes(self) -> None:
+        self.model._update_info_buffer(*self.ended)
+        super().end_episodes()

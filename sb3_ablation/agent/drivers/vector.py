@@ -3,64 +3,69 @@
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_ablation.agent.compiled.schedule import BUDGET_SPENT, REFRESH_TARGET, ROLLOUT_OVER
-from sb3_ablation.agent.drivers.session import Session
-from sb3_ablation.agent.path import overrides
-
-
-def _choose_actions(session: Session, by_predict: bool) -> np.ndarray:
-    """One coin decides for all the environments, as in SB3."""
-    model, learner = session.model, session.learner
-    if by_predict and model.num_timesteps >= model.learning_starts:
-        assert model._last_obs is not None
-        return model.predict(model._last_obs, deterministic=False)[0]
-    first = learner.kernels.explore_in_training(learner.address)
-    if first < 0:
-        return learner.network.greedy_actions(model._last_obs)
-    others = (learner.kernels.explore(model._streams[:1], 1.0, learner.n_actions) for _ in range(model.n_envs - 1))
-    return np.array([first, *others])
+from sb3_ablation.agent.compiled.steps import Stage
+from sb3_ablation.agent.drivers.driver import Driver, Listener, Step, write_transition
+from sb3_ablation.agent.learner import Learner
+from sb3_ablation.agent.routes import own_methods, samples_its_own_way
+from sb3_ablation.envs.wrapping import KeepFinalObservation
 
 
-def take_in(session: Session, actions: np.ndarray, outcome: tuple[Any, ...], going: bool) -> bool:
-    """Store and learn from a step that the callbacks have seen. Returns whether training is over."""
-    model, learner = session.model, session.learner
-    new_obs, rewards, dones, infos = outcome
-    if learner.stale:
-        learner.rebind()
-    assert model.replay_buffer is not None
-    model._store_transition(model.replay_buffer, actions, new_obs, rewards, dones, infos)
-    learner.follow_buffer()
-    events = learner.kernels.count_step(learner.address, int(dones.sum()))
-    learner.follow_python_schedules()
-    if events & REFRESH_TARGET:
-        learner.network.refresh_target()
-    learner.publish()
-    if dones.any():
-        session.log_infos(infos, dones)
-    if not going:
-        return True
-    if events & ROLLOUT_OVER:
-        session.end_rollout()
-        session.train_through_model()
-    if model.num_timesteps >= session.pause_step or model._episode_num >= session.pause_episode:
-        session.pause()
-    if events & ROLLOUT_OVER and not events & BUDGET_SPENT:
-        session.start_rollout()
-    return bool(events & BUDGET_SPENT)
+class VectorDriver(Driver):
+    collects = False
 
+    def __init__(self, learner: Learner, listener: Listener) -> None:
+        super().__init__(learner, listener)
+        self._by_predict = "predict" in own_methods(self.model)
+        self._by_sample = samples_its_own_way(self.model.action_space)
+        self._stores_its_own_way = bool(own_methods(self.model))
+        self._guarded: list[Any] = []
 
-def drive(session: Session) -> bool:
-    model, learner, callback, env = session.model, session.learner, session.per_step, session.env
-    going, by_predict = True, overrides(model, "predict")
-    while not learner.stale:
-        actions = _choose_actions(session, by_predict)
-        outcome = env.step(actions)
-        model.num_timesteps += env.num_envs
-        if callback is not None:
-            callback.update_locals(session.step_locals(actions, outcome))
-            going = callback.on_step()
-            learner.notice_changes()
-        if take_in(session, actions, outcome, going):
-            return True
-    return False
+    def _choose_actions(self) -> np.ndarray:
+        """One coin decides for all the environments, as in SB3. The kernels have tossed it."""
+        model, learner, first = self.model, self.learner, self._action[0]
+        if self._by_predict and model.num_timesteps >= model.learning_starts:
+            assert model._last_obs is not None
+            return model.predict(model._last_obs, deterministic=False)[0]
+        if first < 0:
+            return learner.network.greedy_actions(model._last_obs)
+        if self._by_sample:
+            return np.array([model.action_space.sample() for _ in range(model.n_envs)])
+        others = (learner.kernels.explore(model._streams[:1], 1.0, learner.n_actions) for _ in range(model.n_envs - 1))
+        return np.array([first, *others])
+
+    def _step_env(self, actions: np.ndarray) -> Any:
+        inner = self.env.unwrapped
+        if type(inner) is not DummyVecEnv:
+            return self.env.step(actions)
+        envs = inner.envs
+        if [each.env for each in self._guarded] != envs:
+            self._guarded = list(map(KeepFinalObservation, envs))
+        inner.envs = self._guarded  # only for the step, so that callbacks find the user's own
+        try:
+            return self.env.step(actions)
+        finally:
+            inner.envs = envs
+
+    def proceed(self) -> int:
+        learner = self.learner
+        while (stage := learner.kernels.proceed(learner.address)) == Stage.STEP_ENV:
+            learner.counters.publish()
+            actions = self._choose_actions()
+            if not self.listener.on_step((actions, *self._step_env(actions))):
+                break
+        return stage
+
+    def hand_over(self, step: Step) -> None:
+        model, buffer = self.model, self.model.replay_buffer
+        assert buffer is not None
+        *_, dones, infos = step
+        expected = (buffer.pos + 1) % buffer.buffer_size
+        model._update_info_buffer(infos, dones)
+        model._store_transition(buffer, *step)
+        if buffer.pos == expected:  # any other move is a change that the learner will notice
+            self.learner.counters.read_buffer()
+        self.ended = infos, dones
+        write_transition(self._transition, 0, 0, 0.0, np.count_nonzero(dones), False)
+        self.learner.notice_changes(in_network=self._stores_its_own_way)
