@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from sb3_ablation.grids.loading import load_grid as load_grid
     from sb3_ablation.report.writing import write_report as write_report
     from sb3_ablation.results.loading import load_results as load_results
-    from sb3_ablation.training.run import run_grid as run_grid
+    from sb3_ablation.running.run import run_grid as run_grid
     from sb3_ablation.training.stored_agents import load_model as load_model
     from sb3_ablation.zoo.importing import import_zoo as import_zoo
 
@@ -23,7 +23,7 @@ _HOMES = {
     "load_grid": "grids.loading",
     "load_model": "training.stored_agents",
     "load_results": "results.loading",
-    "run_grid": "training.run",
+    "run_grid": "running.run",
     "write_report": "report.writing",
 }
 __all__ = list(_HOMES)

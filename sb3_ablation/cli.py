@@ -54,7 +54,7 @@ def run(
         loaded = load_grid(grid, _overrides(assignments or []), seeds)
 
         from sb3_ablation import terminal
-        from sb3_ablation.training.run import run_grid
+        from sb3_ablation.running.run import run_grid
 
         terminal.show_identical(loaded)
         with terminal.progress_bar() as on_progress:
@@ -104,13 +104,20 @@ def report(
 
 
 @app.command()
-def export(folders: Annotated[list[Path], Argument(metavar="DIR...", help="Results folders.")]) -> None:
+def export(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Results folders.")],
+    tuning: Annotated[bool, Option("--tuning", help="The search's runs, in place of the reported ones.")] = False,
+    shared: Annotated[bool, Option("--shared", help="A tuned grid's runs at its shared setting.")] = False,
+) -> None:
     """Print CSV with one row per validation."""
+    if tuning and shared:
+        raise InputError("--tuning, --shared: give one of them.")
+
     from sb3_ablation.results.export import write_csv
     from sb3_ablation.results.loading import load_results
 
     results = load_results(*folders)
-    write_csv(results, sys.stdout)
+    write_csv(results, sys.stdout, "tuning" if tuning else "shared" if shared else "reported")
     for line in [*results.left_out(), *results.cautions()]:
         print(line, file=sys.stderr)
 

@@ -41,6 +41,7 @@ Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[Integer, Field(ge=1)]
 CountOrZero = Annotated[Integer, Field(ge=0)]
+Seed = Annotated[CountOrZero, Field(lt=2**32)]
 Data = Annotated[Any, BeforeValidator(as_data), PlainSerializer(as_json, when_used="json")]
 
 
@@ -70,6 +71,8 @@ class Model(BaseModel):
         message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
         if model is not None and fault["type"] == "value_error":
             return message
+        if path[-1:] == ["over"] and fault["type"] == "value_error":
+            return f"{'.'.join(path)}.{message}"
         if fault["type"] == "missing":
             return f"{'.'.join(path)}: this key is required."
         if fault["type"] in ("model_type", "dict_type"):

@@ -3,7 +3,8 @@
 import math
 import shlex
 import sys
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -17,10 +18,13 @@ from sb3_ablation.analysis.bootstrap import iqm
 from sb3_ablation.analysis.numbers import show_number
 from sb3_ablation.analysis.scores import final_return, peak_q
 from sb3_ablation.grids.loading import Grid
+from sb3_ablation.grids.variants import Variant, name_of
 from sb3_ablation.inputs.ledger import Ledger
+from sb3_ablation.report.document import listed
 from sb3_ablation.results.format import VariantEntry
 from sb3_ablation.results.store import Store
-from sb3_ablation.training.run import RunSummary, manifest_of
+from sb3_ablation.running.manifests import manifest_of
+from sb3_ablation.running.run import RunSummary
 
 _MOST_LINES = 60
 
@@ -60,7 +64,28 @@ def show_identical(grid: Grid) -> None:
             print(f"Identical on {variant.task}, so run once: {'; '.join(variant.names)}")
 
 
+def _cost(variants: Iterable[tuple[Variant, int]]) -> str:
+    """Of so many trials of each variant."""
+    totals = Counter[str]()
+    for variant, trials in variants:
+        totals.update(
+            trials=trials,
+            steps=trials * (variant.settings.steps or 0),
+            episodes=trials * (variant.settings.episodes or 0),
+        )
+    return ", ".join(f"{count:,} {unit}" for unit, count in totals.items() if count or unit == "trials")
+
+
+def _show_stages(grid: Grid) -> None:
+    searched = {each.key: each for variant in grid.variants for each in variant.candidates}.values()
+    tuned = [(each, len(grid.seeds)) for each in grid.variants if each.candidates]
+    print(f"The search: {_cost((each, len(grid.search_seeds)) for each in searched)}.")
+    print(f"At the shared setting: {_cost((each, len(grid.seeds)) for each in grid.variants)}.")
+    print(f"At the chosen settings, at most: {_cost(tuned)}.")
+
+
 def show_plan(summary: RunSummary) -> None:
+    searched = set(summary.grid.search_seeds)
     for variant in summary.grid.variants:
         settings, lag = variant.settings, variant.settings.agent.target_lag_updates
         lag_text = (
@@ -72,10 +97,17 @@ def show_plan(summary: RunSummary) -> None:
             settings.model_dump(mode="json"), default_flow_style=True, sort_keys=False, allow_unicode=True, width=110
         )
         print(f"{variant.label} on {variant.task}")
-        print(f"  trials left: {len(summary.left[variant.key])}")
+        print(f"  trials left: {sum(seed not in searched for seed in summary.left[variant.key])}")
+        if variant.candidates:
+            distinct = {each.key: name_of(each.tuned) for each in reversed(variant.candidates)}
+            left = sum(seed in searched for key in distinct for seed in summary.left[key])
+            print(f"  search: {len(distinct)} candidates on {len(searched)} seeds, with {left} trials left")
+            print(f"  candidates: {listed(list(distinct.values())[::-1], 16)}")
         print(f"  path: {summary.paths[variant.key]}")
         print(f"  target lag in updates: {lag_text}")
         print("  settings:", resolved.replace("\n", "\n    ").rstrip())
+    if searched:
+        _show_stages(summary.grid)
     print(
         *summary.cautions, f"{summary.to_do} of {summary.planned} trials are left to run in {summary.folder}.", sep="\n"
     )
@@ -92,13 +124,15 @@ def _scores(store: Store, ledger: Ledger, variant: VariantEntry) -> np.ndarray:
 
 def show_summary(summary: RunSummary) -> None:
     store, ledger = Store(summary.folder), Ledger()
-    variants = manifest_of(summary.grid).variants
-    names = (Column(name, overflow="fold") for name in ("Environment", "Variant"))
+    variants = manifest_of(summary.grid, summary.choices).variants
+    is_tuned = bool(summary.grid.search_seeds)
+    names = (Column(name, overflow="fold") for name in ("Environment", "Variant", *["Chosen"] * is_tuned))
     table = Table(*names, *(Column(name, justify="right") for name in ("n", "Final return", "Peak Q")), box=None)
     for variant in variants[:_MOST_LINES]:
         scores = _scores(store, ledger, variant)
         cells = map(show_number, iqm(scores.T)) if len(scores) else ()
-        table.add_row(Text(variant.task), Text(variant.label), str(len(scores)), *cells)
+        chosen = [Text(name_of(variant.tuned) if variant.tuned else "")] * is_tuned
+        table.add_row(Text(variant.task), Text(variant.label), *chosen, str(len(scores)), *cells)
     Console(width=None if sys.stdout.isatty() else 200).print(table)
     more = len(variants) - _MOST_LINES
     print("Scores are interquartile means over seeds." + (f" The report has {more} more variants." if more > 0 else ""))
@@ -106,7 +140,12 @@ def show_summary(summary: RunSummary) -> None:
         print(f"Failed: {label}, seed {seed}: {traceback.strip().splitlines()[-1]}", file=sys.stderr)
     for line in summary.cautions:
         print(line)
-    stored = summary.planned - summary.trained - len(summary.failed)
+    stored = summary.planned - summary.trained - len(summary.failed) - sum(summary.awaiting.values())
+    if summary.awaiting:
+        print(
+            f"{len(summary.awaiting)} variants have no setting yet, since their search is incomplete or failed "
+            "throughout. When every shard has finished, run each again."
+        )
     print(
         f"Trials: {summary.trained} trained, {stored} already stored, {len(summary.failed)} failed. Results are in "
         f"{summary.folder}."

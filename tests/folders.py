@@ -13,7 +13,7 @@ from sb3_ablation import load_grid, load_results
 from sb3_ablation.results.export import write_csv
 from sb3_ablation.results.format import TRAINING_COLUMNS, Trial, as_records, encode_trial
 from sb3_ablation.results.store import Store
-from sb3_ablation.training.run import manifest_of
+from sb3_ablation.running.manifests import manifest_of
 
 COMMAND = [sys.executable, "-m", "sb3_ablation"]
 TINY = {

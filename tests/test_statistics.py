@@ -17,7 +17,7 @@ from sb3_ablation.analysis.effects import effects
 from sb3_ablation.analysis.inference import holm, location, share, t_test
 from sb3_ablation.analysis.numbers import show_number
 from sb3_ablation.results.format import VariantEntry, as_records
-from sb3_ablation.results.loading import VariantRuns
+from sb3_ablation.results.runs import VariantRuns
 
 STATISTICS = [
     (bootstrap.pooled_iqm, metrics.aggregate_iqm),

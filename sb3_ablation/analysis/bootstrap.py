@@ -8,10 +8,13 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
+from scipy import special
 
 from sb3_ablation.analysis.numbers import LEVEL, MIN_RUNS, Estimate, average, measured
 
 RESAMPLES = 2000
+# From this many runs on, intervals are exactly rliable's.
+ENOUGH_RUNS = 10
 # The scores of each task, with runs on the last axis. Tasks may differ in their number of runs.
 Tasks = Sequence[np.ndarray]
 Statistic = Callable[[Tasks], np.ndarray]
@@ -63,6 +66,18 @@ def _percentiles(resampled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ordered[..., tail - 1], ordered[..., -tail]
 
 
+def _widened(
+    point: np.ndarray, low: np.ndarray, high: np.ndarray, runs: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A percentile interval from few runs is too narrow, by as much as a normal one is beside Student's."""
+    if min(runs) >= ENOUGH_RUNS:
+        return low, high
+    freedom, tail = sum(runs) - len(runs), (1 + LEVEL) / 2
+    factor = special.stdtrit(freedom, tail) / special.ndtri(tail) * np.sqrt(sum(runs) / freedom)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.fmin(low, point - factor * (point - low)), np.fmax(high, point + factor * (high - point))
+
+
 def band(tasks: Tasks, statistic: Statistic = pooled_iqm) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The statistic and its interval for each row of (rows, runs) scores. The interval is NaN if runs are few."""
     with np.errstate(invalid="ignore", over="ignore"):
@@ -74,6 +89,7 @@ def band(tasks: Tasks, statistic: Statistic = pooled_iqm) -> tuple[np.ndarray, n
                 part = slice(first, first + rows)
                 drawn = [scores[part].take(_indices(scores.shape[-1], i), axis=-1) for i, scores in enumerate(tasks)]
                 low[part], high[part] = _percentiles(statistic(drawn))
+            low, high = _widened(point, low, high, [scores.shape[-1] for scores in tasks])
     return point, low, high
 
 
@@ -90,7 +106,10 @@ def estimate(tasks: Tasks, statistic: Statistic = pooled_iqm) -> Estimate:
 
 def performance_profile(tasks: Tasks, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The share of runs above each threshold."""
-    return band([(scores > thresholds[:, None]).astype(np.float32) for scores in map(measured, tasks)], task_mean)
+    point, low, high = band(
+        [(scores > thresholds[:, None]).astype(np.float32) for scores in map(measured, tasks)], task_mean
+    )
+    return point, low.clip(0, 1), high.clip(0, 1)
 
 
 def _counts(indices: np.ndarray, runs: int) -> np.ndarray:
@@ -107,7 +126,7 @@ def _iqm_weights(runs: int) -> np.ndarray:
 
 def iqm_band(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`band` for one task. Once the runs are sorted, a resample's IQM is a weighted sum, so nothing else is."""
-    if scores.shape[1] < MIN_RUNS or not np.isfinite(scores).all():
+    if scores.shape[1] < ENOUGH_RUNS or not np.isfinite(scores).all():
         return band([scores])
     return iqm(scores), *_percentiles(np.sort(scores, axis=-1) @ _iqm_weights(scores.shape[1]))
 
@@ -125,5 +144,6 @@ def probability_of_improvement(ours: Tasks, theirs: Tasks) -> Estimate:
         running = np.pad(_counts(_indices(len(y), 2 * task + 1), len(y)).cumsum(axis=1), [(0, 0), (1, 0)])
         wins = _counts(_indices(len(x), 2 * task), len(x)) * (running[:, below] + running[:, not_above])
         resampled.append(wins.sum(axis=1) / (2 * len(x) * len(y)))
-    low, high = _percentiles(np.mean(resampled, axis=0)) if fewest >= MIN_RUNS else (np.nan, np.nan)
+    low, high = _percentiles(np.mean(resampled, axis=0) if fewest >= MIN_RUNS else np.full(RESAMPLES, np.nan))
+    low, high = np.clip(_widened(np.mean(points), low, high, [max(fewest, 2)] * len(pairs)), 0, 1)
     return Estimate(float(np.mean(points)), float(low), float(high))

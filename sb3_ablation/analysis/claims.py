@@ -19,7 +19,7 @@ from sb3_ablation.analysis.numbers import LEVEL, Estimate
 from sb3_ablation.analysis.study import INTERVALS, Arm
 from sb3_ablation.envs.facts import FACTS
 from sb3_ablation.results.format import Trial
-from sb3_ablation.results.loading import VariantRuns
+from sb3_ablation.results.runs import VariantRuns
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "does not hold", "inconclusive"
 LEARNS, NO_DIFFERENCE, BOUND, EARLY_EPISODES = 100, 50, 5, 50

@@ -12,7 +12,7 @@ from sb3_ablation.analysis.numbers import Estimate, Share
 from sb3_ablation.analysis.tasks import return_kind, scores_of
 from sb3_ablation.envs.facts import is_standard
 from sb3_ablation.results.format import Trial
-from sb3_ablation.results.loading import VariantRuns
+from sb3_ablation.results.runs import VariantRuns
 from sb3_ablation.zoo.published import SCORES
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-from sb3_ablation.grids.expansion import short_name
+from sb3_ablation.grids.variants import short_name
 from sb3_ablation.plain_data import show
-from sb3_ablation.results.loading import VariantRuns
+from sb3_ablation.results.runs import VariantRuns
 
 Weights = Mapping[VariantRuns, float]
 
@@ -21,6 +21,7 @@ class Contrast:
     is_interaction: bool = False
     # The same contrast at each level of the other switches, which `weights` averages over; empty if there are none.
     levels: dict[str, Weights] = field(default_factory=dict)
+    level: str | None = None  # which of those levels this contrast is at, if it is one of them
 
 
 def _level(axis: str, level: str) -> str:
@@ -77,4 +78,17 @@ def contrasts(variants: list[VariantRuns]) -> list[Contrast]:
     several_grids = len({folder for folder, _ in distinct.values()}) > 1
     return [
         replace(each, name=f"{each.name} in {folder}") if several_grids else each for folder, each in distinct.values()
+    ]
+
+
+def with_levels(found: list[Contrast]) -> list[Contrast]:
+    """The main effects, each followed by itself at each level of the other switches."""
+    return [
+        each
+        for main in found
+        if not main.is_interaction
+        for each in [
+            main,
+            *(Contrast(f"{main.name} at {name}", weights, level=name) for name, weights in main.levels.items()),
+        ]
     ]

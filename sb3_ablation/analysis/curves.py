@@ -9,7 +9,7 @@ from sb3_ablation.analysis.numbers import MIN_RUNS
 from sb3_ablation.analysis.scores import LAST_TRAINING_EPISODES, column
 from sb3_ablation.analysis.tasks import Task
 from sb3_ablation.results.format import Trial
-from sb3_ablation.results.loading import VariantRuns
+from sb3_ablation.results.runs import VariantRuns
 
 MOST_POINTS = 61
 ALIGNMENT_RULE = (

@@ -11,7 +11,7 @@ from sb3_ablation.analysis.scores import overshoot
 from sb3_ablation.analysis.study import arm_of
 from sb3_ablation.analysis.tasks import Task
 from sb3_ablation.grids.equivalence import canonical
-from sb3_ablation.results.loading import VariantRuns
+from sb3_ablation.results.runs import VariantRuns
 from sb3_ablation.settings import TrialSettings
 
 _CONTROLS: dict[str, dict[str, Any]] = {

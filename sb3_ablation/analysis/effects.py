@@ -4,15 +4,16 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 
 from sb3_ablation.analysis.contrasts import Contrast, Weights, contrasts
-from sb3_ablation.analysis.inference import holm, t_test
+from sb3_ablation.analysis.inference import holm, seeds_for, t_test
 from sb3_ablation.analysis.numbers import LEVEL, Estimate
 from sb3_ablation.results.format import Trial
-from sb3_ablation.results.loading import VariantRuns
+from sb3_ablation.results.runs import VariantRuns
 
 BySeed = dict[int, float]
 HIGHER, LOWER, NO_EFFECT, INCONCLUSIVE = "higher", "lower", "no effect beyond the margin", "inconclusive"
@@ -61,6 +62,14 @@ class Effect:
         )
 
     @property
+    def seeds_to_settle(self) -> int | None:
+        """For an inconclusive effect. An interval narrower than the margin either excludes zero or lies inside it."""
+        reaches = [(each.high - each.low) / 2 for each in (self.estimate, *self.levels.values()) if each.has_interval]
+        if self.verdict != INCONCLUSIVE or self.margin is None or not reaches or not math.isfinite(max(reaches)):
+            return None
+        return seeds_for(max(reaches), self.n, self.margin / 2)
+
+    @property
     def verdict(self) -> str:
         direction = {1: HIGHER, -1: LOWER, 0: ""}[self.sign]
         if self.limit and (self.is_negligible or not direction):
@@ -74,7 +83,7 @@ def by_seed(variant: VariantRuns, score: Callable[[Trial], float]) -> BySeed:
     return {trial.seed: value for trial in variant.trials if not math.isnan(value := score(trial))}
 
 
-def weighted_sums(weights: Weights, scores: Mapping[VariantRuns, BySeed]) -> list[np.ndarray]:
+def weighted_sums(weights: Weights, scores: Mapping[VariantRuns, Mapping[int, Any]]) -> list[np.ndarray]:
     """Each seed's weighted sum. Stock SB3 uses a seed differently, so its variants are a sample apart."""
     families: dict[bool, list[VariantRuns]] = defaultdict(list)
     for variant in weights:

@@ -42,6 +42,15 @@ def location(values: np.ndarray, level: float = LEVEL) -> Estimate:
     return Estimate(float(ordered[runs // 2]), float(low), float(high))
 
 
+def seeds_for(reach: float, runs: int, wanted_reach: float) -> int:
+    """About how many runs would narrow a t interval to `wanted_reach` on each side. It is always more than `runs`."""
+    deviation, needed = reach * math.sqrt(runs) / special.stdtrit(runs - 1, (1 + LEVEL) / 2), float(runs)
+    for _ in range(20):
+        needed = max(min(special.stdtrit(needed - 1, (1 + LEVEL) / 2) * deviation / wanted_reach, 1e6) ** 2, 1.5 * runs)
+    unit = 10 ** max(math.floor(math.log10(needed)) - 1, 0)
+    return math.ceil(needed / unit) * unit
+
+
 def holm(p_values: Sequence[float]) -> np.ndarray:
     """Holm's adjusted p-values. NaN stands for a test that was not made."""
     adjusted = np.array(p_values, float)

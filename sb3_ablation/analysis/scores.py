@@ -67,8 +67,9 @@ def _lowest_q(readings: np.ndarray) -> np.ndarray:
     return column(readings, "min_acted_q" if "min_acted_q" in (readings.dtype.names or ()) else "min_q")
 
 
-def peak_q(trial: Trial) -> float:
-    values = column(trained_q_readings(trial), "max_q")
+def peak_q(trial: Trial, step: float = math.inf) -> float:
+    readings = trained_q_readings(trial)
+    values = column(readings if step == math.inf else readings[readings["step"] <= step], "max_q")
     return float(values.max()) if len(values) else math.nan
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from sb3_ablation.grids.equivalence import canonical
 from sb3_ablation.grids.loading import load_grid
-from sb3_ablation.results.loading import Results, VariantRuns
+from sb3_ablation.results.loading import Results
+from sb3_ablation.results.runs import VariantRuns
 from sb3_ablation.settings import TrialSettings
 
 CITATION = (
@@ -68,7 +69,7 @@ def _protocols() -> dict[bool, TrialSettings]:
 
 def arm_of(variant: VariantRuns) -> Arm | None:
     """The study's arm that the variant is, if it differs from the protocol in nothing else that affects a curve."""
-    if variant.entry.imported or not variant.settings["episodes"]:
+    if variant.entry.imported or variant.search or not variant.settings["episodes"]:
         return None
     given = TrialSettings.parse(variant.settings)
     agent, protocol = given.agent, _protocols()[given.agent.replay]

@@ -10,7 +10,7 @@ from sb3_ablation.analysis.bootstrap import estimate, optimality_gap, pooled_med
 from sb3_ablation.analysis.inference import share
 from sb3_ablation.analysis.numbers import Estimate, Share, measured
 from sb3_ablation.analysis.tasks import QRange, Task, scores_of
-from sb3_ablation.results.loading import VariantRuns
+from sb3_ablation.results.runs import VariantRuns
 
 
 @dataclass

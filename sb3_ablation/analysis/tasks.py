@@ -1,17 +1,18 @@
 """What is known of each environment, and the groups of variants whose validation returns can be compared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_ablation.analysis.numbers import measured
 from sb3_ablation.analysis.scores import column, final_return, mean, untrained_return
-from sb3_ablation.envs.facts import facts_of, is_standard, misfits
+from sb3_ablation.envs.facts import FACTS, facts_of, is_standard, misfits
 from sb3_ablation.grids.schema import AnalysisSettings
 from sb3_ablation.results.format import Trial
-from sb3_ablation.results.loading import Results, VariantRuns
+from sb3_ablation.results.loading import Results
+from sb3_ablation.results.runs import VariantRuns
 
 # The default margins: this share of the score range, and of Q's feasible range.
 MARGIN_SHARE = 0.1
@@ -27,6 +28,22 @@ class QRange(NamedTuple):
     low: float
     high: float
     margin: float
+
+
+def q_range_of(settings: Mapping[str, Any], analysis: Mapping[str, Any]) -> QRange | None:
+    """Every discounted sum of rewards lies inside it. It includes 0, the value after an episode's end."""
+    facts, gamma, margin = facts_of(settings), settings["agent"].get("gamma", 1), analysis.get("q_margin")
+    rewards = analysis.get("reward_range") or (facts.rewards if facts else None)
+    if rewards is None or gamma >= 1:
+        return None
+    low, high = (round(reward / (1 - gamma), 9) for reward in (min(rewards[0], 0), max(rewards[1], 0)))
+    return QRange(low, high, MARGIN_SHARE * (high - low) if margin is None else margin)
+
+
+def threshold_of(settings: Mapping[str, Any], analysis: Mapping[str, Any]) -> float | None:
+    if analysis.get("threshold") is None and is_standard(settings):
+        return FACTS[settings["env"]].solved
+    return analysis.get("threshold")
 
 
 @dataclass
@@ -64,13 +81,7 @@ class Task:
         return "ceiling" if self.has_stated_range and final >= CEILING else self.floor_of(variant)
 
     def q_range(self, variant: VariantRuns) -> QRange | None:
-        """Every discounted sum of rewards lies inside it. It includes 0, the value after an episode's end."""
-        asked, facts, gamma = self.asked[variant.source], facts_of(variant.settings), variant.agent.get("gamma", 1)
-        rewards = asked.reward_range or (facts.rewards if facts else None)
-        if rewards is None or gamma >= 1:
-            return None
-        low, high = (round(reward / (1 - gamma), 9) for reward in (min(rewards[0], 0), max(rewards[1], 0)))
-        return QRange(low, high, MARGIN_SHARE * (high - low) if asked.q_margin is None else asked.q_margin)
+        return q_range_of(variant.settings, self.asked[variant.source].model_dump())
 
 
 def _asked(results: Results, variant: VariantRuns, returns: np.ndarray, notes: list[str]) -> AnalysisSettings:

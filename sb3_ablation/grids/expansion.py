@@ -1,60 +1,39 @@
-"""Expand a grid into variants, and give each trial an id that follows from its content."""
+"""Expand a grid into its variants, and each tuned one into its candidates."""
 
-import hashlib
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from dataclasses import replace
+from functools import cache, reduce
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
-from sb3_ablation import settings as settings_module
 from sb3_ablation.errors import InputError
+from sb3_ablation.grids import search_space
+from sb3_ablation.grids.collapse import refuse_collapsed_axes
 from sb3_ablation.grids.equivalence import canonical, fingerprint
-from sb3_ablation.grids.named_code import own_names
 from sb3_ablation.grids.schema import MAX_TRIALS, MAX_VARIANTS, EnvEntry, GridSettings, as_layer, override, path_of
+from sb3_ablation.grids.search_space import Axis, OwnTuning, Range
+from sb3_ablation.grids.variants import Variant, name_of, short_name
 from sb3_ablation.plain_data import as_json, show
 from sb3_ablation.settings import TrialSettings
 from sb3_ablation.yaml_files import read_mapping
 from sb3_ablation.zoo import hyperparameters, published
 
 
-def digest(content: Any) -> str:
-    return hashlib.sha256(fingerprint(content).encode()).hexdigest()[:20]
+class _Arm(NamedTuple):
+    name: str
+    layer: dict[str, Any]
+    own_over: dict[str, Axis]
 
 
-@dataclass
-class Variant:
-    """One algorithm on one environment. It fills several cells of the grid if they are all that algorithm."""
-
+class _Cell(NamedTuple):
+    entry: EnvEntry
+    levels: dict[str, Any]
     settings: TrialSettings
-    task: str  # the environment's id, with its own settings if the id is listed twice
-    analysis: dict[str, Any] = field(default_factory=dict)  # the environment's own
-    names: list[str] = field(default_factory=list)
-    cells: list[dict[str, Any]] = field(default_factory=list)
-
-    @property
-    def label(self) -> str:
-        return self.names[0] + (f" (+{len(self.names) - 1} identical)" if len(self.names) > 1 else "")
-
-    @cached_property
-    def key(self) -> str:
-        # Format 1 had no record of inputs, so its trials can count only where nothing is imported.
-        imports = {"inputs": "recorded"} if own_names(self.settings) else {}
-        return digest([settings_module.SEMANTICS_VERSION, self.settings.changes(), imports])
-
-    def trial_id(self, seed: int) -> str:
-        return digest([self.key, seed])
-
-
-def short_name(key: str) -> str:
-    return key.removeprefix("agent.").removeprefix("policy_kwargs.").replace("target_update_interval", "C")
-
-
-def _name(cell: Mapping[str, Any]) -> str:
-    parts = (value if key == "variant" else f"{short_name(key)}={show(value)}" for key, value in cell.items())
-    return ", ".join(parts) or "DQN"
+    over: dict[str, Axis]
+    candidates: list[tuple[dict[str, Any], TrialSettings]]
 
 
 def _resolve(values: Mapping[str, Any], zoo: Mapping[str, Any] | None) -> tuple[TrialSettings, TrialSettings]:
@@ -70,7 +49,7 @@ def _resolve(values: Mapping[str, Any], zoo: Mapping[str, Any] | None) -> tuple[
     return given, given.model_copy(update={"agent": agent})
 
 
-def value_at(settings: TrialSettings, key: str) -> Any:
+def _value_at(settings: TrialSettings, key: str) -> Any:
     """The value of a key such as `gamma` or `env_kwargs.size`, as JSON."""
     return as_json(
         reduce(
@@ -81,18 +60,43 @@ def value_at(settings: TrialSettings, key: str) -> Any:
     )
 
 
-def _cells(
-    grid: GridSettings, base: Mapping[str, Any], last: Mapping[str, Any]
-) -> Iterator[tuple[EnvEntry, dict[str, Any], TrialSettings]]:
+def _arms(grid: GridSettings, last: Mapping[str, Any]) -> list[_Arm]:
+    arms = []
+    for name, given in (grid.variants or {"": {}}).items():
+        try:
+            over = OwnTuning.parse(given.get("tune") or {}).over
+        except InputError as error:
+            raise InputError(f"variants.{name}.tune.{str(error).lstrip(': ')} A variant can add only `over`.") from None
+        layer = as_layer({key: value for key, value in given.items() if key != "tune"})
+        arms.append(_Arm(str(name), layer, {key: axis for key, axis in over.items() if not _sets(last, path_of(key))}))
+    return arms
+
+
+def _points(grid: GridSettings, arm: _Arm) -> list[dict[str, Any]]:
+    over = grid.tune.over | arm.own_over
+    ranges = {key: axis for key, axis in over.items() if isinstance(axis, Range)}
+    whole = {key: search_space.is_whole(path_of(key), axis) for key, axis in ranges.items()}
+    if empty := [key for key in whole if whole[key] and math.ceil(ranges[key].low) > ranges[key].high]:
+        raise InputError(f"tune.over.{empty[0]}: the range is empty, since it holds no whole number.")
+    return search_space.candidates(grid.tune.over, arm.own_over, grid.tune.candidates, whole) if over else []
+
+
+def _candidate(values: Mapping[str, Any], zoo: Any, point: Mapping[str, Any]) -> tuple[dict[str, Any], TrialSettings]:
+    try:
+        given, settings = _resolve(override(values, as_layer(point)), zoo)
+    except InputError as error:
+        raise InputError(f"tune: the candidate {name_of(point)} cannot run. {error}") from None
+    return {key: _value_at(given, key) for key in point}, settings
+
+
+def _cells(grid: GridSettings, arms: list[_Arm], base: Mapping[str, Any], last: Mapping[str, Any]) -> Iterator[_Cell]:
     entries = None
     if grid.agent_from is not None:
         entries = published.HYPERPARAMETERS if grid.agent_from == "zoo" else read_mapping(Path(grid.agent_from))
-    arms = grid.variants or {"": {}}
-    for env, (name, arm), levels in itertools.product(
-        grid.env, arms.items(), list(itertools.product(*grid.sweep.values()))
-    ):
+    points = {arm.name: _points(grid, arm) for arm in arms}
+    for env, arm, levels in itertools.product(grid.env, arms, list(itertools.product(*grid.sweep.values()))):
         swept = dict(zip(grid.sweep, levels, strict=True))
-        values = reduce(override, [env.settings, as_layer(arm), as_layer(swept), last], {**base, "env": env.id})
+        values = reduce(override, [env.settings, arm.layer, as_layer(swept), last], {**base, "env": env.id})
         zoo = None
         if entries is not None:
             spec = _spec(str(values["env"]))
@@ -100,8 +104,9 @@ def _cells(
                 spec.id, "AtariEnv" in str(spec.entry_point), entries, str(grid.agent_from)
             )
         given, settings = _resolve(values, zoo)
-        cell = {key: value_at(given, key) for key in swept}
-        yield env, ({"variant": str(name)} if grid.variants else {}) | cell, settings
+        cell = ({"variant": arm.name} if grid.variants else {}) | {key: _value_at(given, key) for key in swept}
+        candidates = [_candidate(values, zoo, point) for point in points[arm.name]]
+        yield _Cell(env, cell, settings, grid.tune.over | arm.own_over, candidates)
 
 
 def _spec(env: str) -> Any:
@@ -124,20 +129,21 @@ def _flat(layer: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
             yield f"{short_name(prefix + key).removeprefix('env_kwargs.')}={show(value)}"
 
 
-def _task_name(entry: EnvEntry, env: str, entries: list[EnvEntry]) -> str:
-    is_repeated = sum(_full_id(each.id) == env for each in entries) > 1
-    return f"{env} ({', '.join(_flat(entry.settings))})" if is_repeated and entry.settings else env
-
-
-def _check_size(grid: GridSettings) -> None:
+def _check_size(grid: GridSettings, arms: list[_Arm]) -> None:
     for key, levels in grid.sweep.items():
         if not levels:
             raise InputError(f"sweep.{key}: the list is empty.")
-    variants = len(grid.env) * max(len(grid.variants), 1) * math.prod(map(len, grid.sweep.values()))
-    trials = variants * (grid.seeds if isinstance(grid.seeds, int) else len(grid.seeds))
-    if variants > MAX_VARIANTS:
-        raise InputError(f"sweep: makes more than the limit of {MAX_VARIANTS:,} variants. Split the grid.")
-    if trials > MAX_TRIALS:
+    seeds, search_seeds = (each if isinstance(each, int) else len(each) for each in (grid.seeds, grid.tune.seeds))
+    cells = len(grid.env) * math.prod(map(len, grid.sweep.values()))
+    counts = [
+        search_space.count_candidates(over, grid.tune.candidates)
+        for arm in arms
+        if (over := grid.tune.over | arm.own_over)
+    ]
+    if cells * (len(arms) + sum(counts)) > MAX_VARIANTS:
+        key, what = ("tune", "candidates") if counts else ("sweep", "variants")
+        raise InputError(f"{key}: makes more than the limit of {MAX_VARIANTS:,} {what}. Split the grid.")
+    if (trials := cells * ((len(arms) + len(counts)) * seeds + sum(counts) * search_seeds)) > MAX_TRIALS:
         raise InputError(f"seeds: makes {trials:,} trials, and the limit is {MAX_TRIALS:,}. Split the grid.")
 
 
@@ -145,64 +151,59 @@ def _sets(layer: Any, path: list[str]) -> bool:
     return not path or (isinstance(layer, Mapping) and path[0] in layer and _sets(layer[path[0]], path[1:]))
 
 
-def expand(grid: GridSettings, base: Mapping[str, Any], last: Mapping[str, Any]) -> list[Variant]:
-    """`base` holds the settings that all trials start from, and `last` those that override everything."""
-    _check_size(grid)
-    layers = {f"variants.{name}": as_layer(arm) for name, arm in grid.variants.items()}
+def _refuse_keys_with_two_owners(grid: GridSettings, arms: list[_Arm]) -> None:
+    layers = {f"variants.{arm.name}": arm.layer for arm in arms}
     for name, layer in (layers | {f"env: {each.id}": each.settings for each in grid.env}).items():
         if both := [key for key in grid.sweep if _sets(layer, path_of(key))]:
             raise InputError(f"{name}: sets {both[0]}, which the sweep overrides. Keep it in one of them.")
-    cells = list(_cells(grid, base, last))
-    places = {(id(entry), settings.env): entry for entry, _, settings in cells}
-    names = {
-        place: (_full_id(place[1]), _task_name(entry, _full_id(place[1]), grid.env)) for place, entry in places.items()
-    }
-    variants, seen = dict[str, Variant](), set()
-    for entry, cell, settings in cells:
-        env, task = names[id(entry), settings.env]
-        settings = settings.model_copy(update={"env": env})
-        if (place := fingerprint([task, cell])) in seen:
-            raise InputError(f"sweep, env: {_name(cell)} on {task} is listed twice.")
-        seen.add(place)
-        own_analysis = entry.analysis.model_dump(exclude_none=True)
-        variant = variants.setdefault(fingerprint([task, canonical(settings)]), Variant(settings, task, own_analysis))
-        variant.names.append(_name(cell))
-        variant.cells.append(cell)
-    _refuse_collapsed_axes(list(variants.values()))
-    return list(variants.values())
-
-
-def _refuse_collapsed_axes(variants: list[Variant]) -> None:
-    for axis in variants[0].cells[0]:
-        contexts: dict[str, set[int]] = {}
-        levels = set()
-        for index, variant in enumerate(variants):
-            for cell in variant.cells:
-                levels.add(fingerprint(cell[axis]))
-                contexts.setdefault(fingerprint([variant.task, {**cell, axis: None}]), set()).add(index)
-        is_swept = len(contexts) < sum(len(variant.cells) for variant in variants)
-        if is_swept and all(len(members) == 1 for members in contexts.values()):
-            where = "variants" if axis == "variant" else f"sweep.{axis}"
+    for arm in arms:
+        if both := [key for key in grid.tune.over if _sets(arm.layer, path_of(key))]:
             raise InputError(
-                f"{where}: all {len(levels)} are the same algorithm. {_why_same(axis, variants[0].settings)}"
+                f"variants.{arm.name}: sets {both[0]}, which the search overrides. Keep it in one of them."
             )
+        owners = [("swept", key) for key in grid.sweep] + [("tuned for every variant", key) for key in grid.tune.over]
+        owners += [("tuned for this variant", key) for key in arm.own_over]
+        for (first, key), (second, other) in itertools.combinations(owners, 2):
+            if second != "swept" and all(a == b for a, b in zip(path_of(key), path_of(other), strict=False)):
+                raise InputError(f"tune.over.{other}: is both {first} and {second}. Keep it in one of them.")
+    if "env" in {*grid.tune.over, *(key for arm in arms for key in arm.own_over)}:
+        raise InputError("tune.over.env: an environment is compared, and not chosen. List them in `env`.")
+    if grid.tune.model_fields_set - {"over"} and not any(grid.tune.over or arm.own_over for arm in arms):
+        raise InputError("tune.over: say which settings to search, as in over: {learning_rate: [1e-4, 1e-3]}.")
 
 
-def _why_same(axis: str, settings: TrialSettings) -> str:
-    agent, name = settings.agent, axis.removeprefix("agent.")
-    if name in ("target_update_interval", "tau", "freeze_target_once") and agent.bootstrap == "online":
-        return "bootstrap: online has no target network. Use bootstrap: target."
-    if name == "target_update_interval":
-        return (
-            f"C counts steps and training happens every {agent.train_freq} steps, so any C up to that refreshes the "
-            "target before each round of updates. Use larger values, a smaller train_freq, or bootstrap: online."
+def _add_candidates(variant: Variant, found: list[tuple[dict[str, Any], TrialSettings]], forms: list[str]) -> None:
+    """Candidates that are the same algorithm share one's settings, and so its trials."""
+    first = dict[str, TrialSettings]()
+    for (values, settings), form in zip(found, forms, strict=True):
+        variant.candidates.append(
+            replace(variant, settings=first.setdefault(form, settings), tuned=values, over={}, candidates=[])
         )
-    if name == "bootstrap":
-        return "The target is refreshed before every update, so it is the online network. Raise target_update_interval."
-    if name.startswith("priority"):
-        return "It acts only with sampling: prioritized. Set that."
-    if name == "exploration_fraction":
-        return "exploration_steps overrides it. Sweep that instead."
-    if not agent.replay:
-        return "replay: false fixes the buffer, the batch, the sampling and the frequency. Turn replay on."
-    return "They resolve to the same training; --dry-run on one of them shows its settings. Change one or remove it."
+
+
+def expand(grid: GridSettings, base: Mapping[str, Any], last: Mapping[str, Any]) -> list[Variant]:
+    """`base` holds the settings that all trials start from, and `last` those that override everything."""
+    arms = _arms(grid, last)
+    _check_size(grid, arms)
+    _refuse_keys_with_two_owners(grid, arms)
+    cells, full_id = list(_cells(grid, arms, base, last)), cache(_full_id)
+    repeated = {env for env, count in Counter(full_id(each.id) for each in grid.env).items() if count > 1}
+    variants, seen = dict[str, Variant](), set()
+    for entry, levels, settings, over, candidates in cells:
+        task = env = full_id(settings.env)
+        task += f" ({', '.join(_flat(entry.settings))})" if env in repeated and entry.settings else ""
+        if (place := fingerprint([task, levels])) in seen:
+            raise InputError(f"sweep, env: {name_of(levels)} on {task} is listed twice.")
+        seen.add(place)
+        settings = settings.model_copy(update={"env": env})
+        candidates = [(values, each.model_copy(update={"env": env})) for values, each in candidates]
+        forms = [fingerprint(canonical(each)) for _, each in candidates]
+        # A choice for all environments needs each of its variants on every one of them.
+        apart = levels if candidates and not grid.tune.per_env and len(grid.env) > 1 else None
+        if (identity := fingerprint([task, canonical(settings), forms, apart])) not in variants:
+            variants[identity] = Variant(settings, task, entry.analysis.model_dump(exclude_none=True), over=over)
+            _add_candidates(variants[identity], candidates, forms)
+        variants[identity].names.append(name_of(levels))
+        variants[identity].cells.append(levels)
+    refuse_collapsed_axes(list(variants.values()))
+    return list(variants.values())

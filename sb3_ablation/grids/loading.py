@@ -1,5 +1,6 @@
 """Load a grid from its name or file, with what it extends and what the user overrides."""
 
+import itertools
 import operator
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,8 +13,10 @@ from typing import Any
 from sb3_ablation.envs.facts import misfits
 from sb3_ablation.errors import InputError, suggestion
 from sb3_ablation.grids.catalogue import BUILT_IN
-from sb3_ablation.grids.expansion import Variant, expand
+from sb3_ablation.grids.expansion import expand
 from sb3_ablation.grids.schema import GRID_KEYS, AnalysisSettings, GridSettings, nested, override, path_of
+from sb3_ablation.grids.search_space import Tuning
+from sb3_ablation.grids.variants import Variant
 from sb3_ablation.settings import TrialSettings
 from sb3_ablation.yaml_files import as_yaml, read_mapping
 
@@ -29,6 +32,8 @@ class Grid:
     snapshots: bool
     analysis: AnalysisSettings
     command: str  # the one that runs this grid
+    tuning: Tuning
+    search_seeds: list[int]  # empty if nothing is tuned
 
     @cached_property
     def has_several_tasks(self) -> bool:
@@ -71,16 +76,30 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
         return content
     inherited = _read(locate(str(parent), path.parent), (*children, path.resolve()))
     inherited.pop("description", None)
-    # A sweep that is only inherited must not hide a value that this file sets.
-    if "sweep" not in content and isinstance(content.get("agent"), dict):
-        for key in content["agent"]:
+    # A sweep or a search that is only inherited must not hide a value that this file sets.
+    for key in content["agent"] if isinstance(content.get("agent"), dict) else ():
+        if "sweep" not in content:
             _drop_axis(inherited, ["agent", key])
+        if "tune" not in content:
+            _drop_searched(inherited, ["agent", key])
     return override(inherited, content)
 
 
 def _drop_axis(content: dict[str, Any], path: list[str]) -> None:
     if isinstance(content.get("sweep"), dict):
         content["sweep"] = {key: levels for key, levels in content["sweep"].items() if path_of(key) != path}
+
+
+def _searched(content: dict[str, Any]) -> dict[str, Any]:
+    over = content["tune"].get("over") if isinstance(content.get("tune"), dict) else None
+    return over if isinstance(over, dict) else {}
+
+
+def _drop_searched(content: dict[str, Any], path: list[str]) -> None:
+    kept = {key: axis for key, axis in _searched(content).items() if path_of(key) != path}
+    if len(kept) < len(_searched(content)):
+        has_own = any("tune" in (each or {}) for each in (content.get("variants") or {}).values())
+        content["tune"] = {**content["tune"], "over": kept} if kept or has_own else {}
 
 
 def _apply(content: dict[str, Any], overrides: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -95,12 +114,15 @@ def _apply(content: dict[str, Any], overrides: Mapping[str, Any]) -> tuple[dict[
             axis = axis or key
         if path[0] == "sweep" and len(path) > 1:
             content["sweep"] = {**sweep, ".".join(path[1:]): value}
+        elif path[:2] == ["tune", "over"] and len(path) > 2:
+            content = override(content, {"tune": {"over": {**_searched(content), ".".join(path[2:]): value}}})
         elif axis is not None and isinstance(value, list):
             content["sweep"] = {**sweep, axis: value}
         elif path[0] == "variants" and len(path) > 1:
             raise InputError(f"{key}: variants can only be set whole. Edit a copy from `sb3-ablation grids NAME`.")
         else:
             _drop_axis(content, path)
+            _drop_searched(content, path)
             content = override(content, nested(path, value))
             if path[0] not in GRID_KEYS:
                 last = override(last, nested(path, value))
@@ -126,16 +148,16 @@ def load_grid(
     overridden = {key.partition(".")[2] for key in overrides if key.startswith("analysis.")} | set(
         overrides.get("analysis") or ()
     )
-    for variant in variants:
-        variant.analysis = {key: value for key, value in variant.analysis.items() if key not in overridden}
+    for variant, key in itertools.product(variants, overridden):
+        variant.analysis.pop(key, None)  # its candidates share the mapping
     words = ["sb3-ablation", "run", "--grid", str(grid)]
     for key, value in overrides.items():
         text = value if isinstance(value, str) else as_yaml(value)
         words += ["--seeds", text] if key == "seeds" and isinstance(value, int) else ["--set", f"{key}={text}"]
     chosen = range(settings.seeds) if isinstance(settings.seeds, int) else settings.seeds
-    loaded = Grid(
-        path.stem, settings.description, variants, chosen, settings.snapshots, settings.analysis, shlex.join(words)
-    )
+    search_seeds = settings.tune.search_seeds(chosen) if any(each.candidates for each in variants) else []
+    described = path.stem, settings.description, variants, chosen, settings.snapshots, settings.analysis
+    loaded = Grid(*described, shlex.join(words), settings.tune, search_seeds)
     for variant in variants:
         loaded.refuse_misfit(variant)
     return loaded

@@ -7,14 +7,13 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from sb3_ablation.errors import InputError, suggestion
+from sb3_ablation.grids.search_space import Tuning
 from sb3_ablation.plain_data import Key
-from sb3_ablation.settings import AgentSettings, Count, Integer, Model, Number, TrialSettings, as_list
+from sb3_ablation.settings import AgentSettings, Count, Model, Number, Seed, TrialSettings, as_list
 
 MAX_TRIALS = 200_000
 MAX_VARIANTS = 10_000
 _BUDGETS = ("episodes", "steps")
-
-Seed = Annotated[Integer, Field(ge=0, lt=2**32)]
 
 
 class AnalysisSettings(Model):
@@ -67,6 +66,7 @@ class GridSettings(Model):
     agent_from: str | None = None
     sweep: dict[str, Annotated[list[Any], BeforeValidator(as_list)]] = Field(default={})
     variants: dict[str, Annotated[dict[str, Any], BeforeValidator(_empty_as_mapping)]] = Field(default={})
+    tune: Annotated[Tuning, BeforeValidator(lambda given: given or {})] = Field(default_factory=Tuning)
     snapshots: bool = True
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
 
@@ -120,7 +120,9 @@ def override(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any
             forget("validation", "every")
     if isinstance(layer.get("agent"), Mapping) and "exploration_fraction" in layer["agent"]:
         forget("agent", "exploration_steps")
-    replaced = [key for key in ("sweep", "variants") if key in layer]
+    if isinstance(layer.get("tune"), Mapping) and "over" in layer["tune"]:
+        forget("tune", "over")
+    replaced = [key for key in ("sweep", "variants") if key in layer] + ["tune"] * (layer.get("tune") == {})
     if "env" in layer and as_list(layer["env"]) != as_list(base.get("env")):
         replaced.append("analysis")
     if layer.get("agent_from"):

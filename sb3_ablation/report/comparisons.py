@@ -14,7 +14,7 @@ from sb3_ablation.analysis.tasks import Task, return_kind, scores_of
 from sb3_ablation.report.curve_figures import MOST_MULTIPLES, Chart, Panel, curve_pictures
 from sb3_ablation.report.document import Cell, Heading, Paragraph, Section, Table, slug
 from sb3_ablation.report.interval_figures import Column, interval_pictures
-from sb3_ablation.results.loading import VariantRuns
+from sb3_ablation.results.runs import VariantRuns
 from sb3_ablation.zoo.published import HYPERPARAMETERS, SCORES, SOURCE
 
 

@@ -36,12 +36,15 @@ class Chart:
     panels: list[Panel]
     bounds: Mapping[str, Sequence[float]] = field(default_factory=dict)  # drawn as dashed lines, by variant
     can_explode: bool = False
+    marks_zero: bool = False
 
     def scale(self, labels: Sequence[str]) -> Scale:
         curves = [each for panel in self.panels for label in labels if (each := panel.curves.get(label))]
         limits = [limit for label in labels for limit in self.bounds.get(label, ())]
         values = [part for each in curves for part in (each.y, each.low, each.high, each.runs) if part is not None]
-        return Scale([*values, limits], max(map(abs, limits), default=100) if self.can_explode else None)
+        return Scale(
+            [*values, limits, [0] * self.marks_zero], max(map(abs, limits), default=100) if self.can_explode else None
+        )
 
 
 def _draw(
@@ -51,6 +54,8 @@ def _draw(
     set_ticks(axes.xaxis, ticks)
     for limit in {limit for label in labels for limit in chart.bounds.get(label, ())}:
         axes.axhline(limit, **BOUND_STYLE)
+    if chart.marks_zero:
+        axes.axhline(0, **BOUND_STYLE)
     for label in labels:
         if (curve := panel.curves.get(label)) is None:
             continue
@@ -68,9 +73,14 @@ def _draw(
             axes.plot(curve.x[~shown][[0, -1]], [scale.high] * 2, ":X", color=colour, markevery=[0])
 
 
+def in_rows(items: list[Any]) -> list[list[Any]]:
+    """Evenly, with no more in a row than can be told apart."""
+    per_row = math.ceil(len(items) / math.ceil(len(items) / _MOST_OVERLAID))
+    return [items[first : first + per_row] for first in range(0, len(items), per_row)]
+
+
 def _overlaid(chart: Chart, labels: list[str], colours: Mapping[str, str]) -> Figure:
-    per_row = math.ceil(len(labels) / math.ceil(len(labels) / _MOST_OVERLAID))
-    rows = [labels[first : first + per_row] for first in range(0, len(labels), per_row)]
+    rows = in_rows(labels)
     figure, grid = new_figure(len(rows), len(chart.panels), 2.3, left=0.7, right=2.1, top=0.3, gaps=(0.55, 0.6))
     scale = chart.scale(labels)
     for members, row in zip(rows, grid, strict=True):

@@ -1,10 +1,12 @@
 """What each switch does on a task."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from sb3_ablation.analysis import scores
+from sb3_ablation.analysis.budgets import inequality
 from sb3_ablation.analysis.effects import HIGHER, LOWER, Effect, effects
 from sb3_ablation.analysis.numbers import MIN_RUNS, show_number
 from sb3_ablation.analysis.tasks import Task
@@ -31,6 +33,7 @@ def _row(effect: Effect) -> dict[str, Cell]:
         "Difference": effect.estimate,
         "Holm p": p_value,
         "Verdict": effect.verdict,
+        "Seeds to settle it": effect.seeds_to_settle or "",
         "Note": _caveat(effect),
     }
 
@@ -42,7 +45,24 @@ def _group(effect: Effect) -> str:
     return f"No effect beyond the margin of {effect.margin:g}" if effect.is_negligible else effect.verdict.capitalize()
 
 
-def _finding(task: Task, score: str, found: list[Effect]) -> list[str]:
+def _unequal(effect: Effect, score_at: Callable[..., float]) -> str:
+    if (found := inequality(effect.contrast.weights, score_at)) is None:
+        return ""
+    sides = " and ".join(f"{ours:,.0f} against {theirs:,.0f} {unit}" for unit, (ours, theirs) in found.sides.items())
+    if "steps" not in found.sides:
+        return f"at equal steps, but with unequal updates: {sides}"
+    return f"with unequal budgets: {sides}; at equal steps, {found.step:,} each, it is {found.at_equal_steps}"
+
+
+def _remarks(effect: Effect, score_at: Callable[..., float]) -> str:
+    seeds = f"about {effect.seeds_to_settle:,} seeds would settle it" if effect.seeds_to_settle else ""
+    remarks = "; ".join(filter(None, [_caveat(effect), _unequal(effect, score_at), seeds]))
+    return f" ({remarks})" if remarks else ""
+
+
+def _finding(
+    task: Task, score: str, found: list[Effect], score_at: Callable[..., float], command: Callable[[int], str]
+) -> list[str]:
     main = sorted(
         (each for each in found if not each.is_interaction and each.estimate.has_interval),
         key=lambda each: -abs(each.estimate.value),
@@ -53,14 +73,18 @@ def _finding(task: Task, score: str, found: list[Effect]) -> list[str]:
     for each in main:
         size = " in rank" if each.on_ranks else f" by {show_number(abs(each.estimate.value))}"
         text = each.name + size * (each.verdict in (HIGHER, LOWER))
-        groups.setdefault(_group(each), []).append(f"{text} ({caveat})" if (caveat := _caveat(each)) else text)
+        groups.setdefault(_group(each), []).append(text + _remarks(each, score_at))
     parts = [f"{title}: {listed(names, 6)}." for title, names in groups.items() if names]
     if any(each.is_interaction and each.verdict in (HIGHER, LOWER) for each in found):
         parts.append("These are averages, and the switches interact.")
-    return [f"Effects on {score} ({task.title}). {' '.join(parts)}"]
+    if seeds := max((each.seeds_to_settle or 0 for each in main), default=0):
+        parts.append(f"To add the seeds: {command(seeds)}")
+    tuned = ", each variant tuned" * any(each.search for each in task.variants)
+    return [f"Effects on {score} ({task.title}{tuned}). {' '.join(parts)}"]
 
 
-def effects_section(task: Task) -> Section:
+def effects_section(task: Task, command: Callable[[int], str]) -> Section:
+    """`command` gives the one that runs the task's grid on a number of seeds."""
     q_margins = {feasible and feasible.margin for feasible in map(task.q_range, task.variants)}
     measures = [
         ("the final return", scores.final_return, task.margin, task.limit_of),
@@ -83,7 +107,8 @@ def effects_section(task: Task) -> Section:
                 )
             )
             if score is scores.final_return or (score is scores.peak_q and margin):
-                section.findings += _finding(task, title, found)
+                score_at = scores.peak_q if score is scores.peak_q else scores.validation_return_at
+                section.findings += _finding(task, title, found, score_at, command)
     if section.blocks:
         explanation = (
             "Each level is compared with its switch's first, and averaged over the other switches. A row with an x "

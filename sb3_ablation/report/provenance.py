@@ -7,22 +7,23 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from sb3_ablation.analysis.bootstrap import RESAMPLES
+from sb3_ablation.analysis.bootstrap import ENOUGH_RUNS, RESAMPLES
 from sb3_ablation.analysis.curves import ALIGNMENT_RULE
 from sb3_ablation.analysis.numbers import MIN_RUNS
 from sb3_ablation.plain_data import show
 from sb3_ablation.report.document import Bullets, Cell, Code, Heading, Paragraph, Section, Table, listed
-from sb3_ablation.results.loading import Results, VariantRuns
+from sb3_ablation.results.loading import Results
+from sb3_ablation.results.runs import VariantRuns
 
 _METHOD = [
     "The final return is the mean of a run's last five validations, never the untrained one. Peak Q is the largest "
     "Q-value in any validation once updates had begun. The area under the curve is the mean validation return over the "
     "budget. The best snapshot is chosen by validation and then scored on fresh episodes.",
     "The IQM is the mean of the middle half of the runs. Its intervals, in brackets, are 95% percentile intervals "
-    f"from {RESAMPLES:,} resamples of rliable's stratified bootstrap. With 5 runs they cover only about 89% of the "
-    f"time, and under {MIN_RUNS} runs none is given. Shares have Clopper-Pearson intervals.",
+    f"from {RESAMPLES:,} resamples of rliable's stratified bootstrap. Under {ENOUGH_RUNS} runs they are widened by "
+    f"Student's t, and under {MIN_RUNS} none is given. Shares have Clopper-Pearson intervals.",
     "Effects are differences of means, paired by seed, with 95% t intervals and Holm's correction within each table. "
-    "No effect is claimed only if the interval lies inside the stated margin.",
+    "No effect is claimed only if the interval lies inside the stated margin, at every level of the other switches.",
     "A non-finite Q ranks above every number. Q's feasible range is the reward range, widened to include 0, over 1 - "
     "gamma.",
     ALIGNMENT_RULE,
@@ -41,7 +42,17 @@ def _never_refreshed(variant: VariantRuns) -> bool:
 
 def gaps_section(results: Results) -> Section:
     section, variants = Section(results.cautions()), results.variants
-    missing, failed = (sum(len(getattr(each, state)) for each in variants) for state in ("missing", "failed"))
+    parts = [part for each in variants for part in each.parts()]
+    ids = [(dict(each.entry.trials), each) for each in parts]  # two parts can share a trial
+    missing, failed = (
+        len({planned.get(seed, (each.entry.key, seed)) for planned, each in ids for seed in getattr(each, state)})
+        for state in ("missing", "failed")
+    )
+    if waiting := [f"{each.label} on {each.env}" for each in variants if each.search and each.search.chosen is None]:
+        section.findings.append(
+            f"No setting has been chosen for {listed(waiting)}: a choice needs a complete search. Run the grid again "
+            "on a folder that holds every shard's trials."
+        )
     if missing or failed:
         section.findings.append(
             f"These results are incomplete: {failed:,} trials failed and {missing:,} are missing. They are named below."
@@ -65,7 +76,7 @@ def gaps_section(results: Results) -> Section:
     ]:
         section.blocks += [Heading("What is not in this report"), Bullets(lines)]
     tracebacks: dict[str, list[str]] = {}
-    for variant in variants:
+    for variant in parts:
         for seed, traceback in variant.failed.items():
             tracebacks.setdefault(traceback, []).append(f"{variant.label}, seed {seed}")
     for traceback, trials in list(tracebacks.items())[:_MOST_TRACEBACKS]:
@@ -79,6 +90,18 @@ def _flat(settings: dict[str, Any]) -> dict[str, str]:
     inner = {f"validation.{key}": value for key, value in settings["validation"].items()} | settings["agent"]
     outer = {key: value for key, value in settings.items() if key not in ("agent", "validation")}
     return {key: show(value) for key, value in (outer | inner).items()}
+
+
+def command_of(results: Results, source: int, seeds: int | None = None) -> str:
+    """The one that makes a folder's results, or makes them on this many seeds."""
+    manifest, folder = results.manifests[source], results.folders[source]
+    words = shlex.split(manifest.command)
+    if seeds is not None:
+        given = (at for at, word in enumerate(words[:-1]) if word == "--seeds" or words[at + 1].startswith("seeds="))
+        at = next(given, len(words))
+        words[at : at + 2] = ["--seeds", str(seeds)]
+    is_default = folder == Path("results", manifest.name) and "import-zoo" not in words
+    return shlex.join(words + ["--out", folder.as_posix()] * (not is_default))
 
 
 def method_section(results: Results) -> Section:
@@ -104,15 +127,7 @@ def method_section(results: Results) -> Section:
         + (", ".join(f"{name} {number}" for name, number in json.loads(each).items()) or "not recorded")
         for each, count in sorted(versions.items())
     ]
-    commands = [
-        manifest.command
-        + (
-            ""
-            if folder == Path("results", manifest.name) and "import-zoo" not in manifest.command
-            else f" --out {shlex.quote(folder.as_posix())}"
-        )
-        for manifest, folder in zip(results.manifests, results.folders, strict=True)
-    ]
+    commands = [command_of(results, source) for source in range(len(results.folders))]
     commands.append(shlex.join(["sb3-ablation", "report", *(folder.as_posix() for folder in results.folders)]))
     section = Section(blocks=[Heading("Method"), Bullets(_METHOD)])
     if variants:

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from sb3_ablation.analysis.budgets import inequality
 from sb3_ablation.analysis.curves import curve
 from sb3_ablation.analysis.numbers import Estimate, measured, show_number
+from sb3_ablation.analysis.scores import validation_return_at
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import Task, return_kind
 from sb3_ablation.report.curve_figures import MOST_MULTIPLES, Chart, Panel, curve_pictures
@@ -56,6 +58,16 @@ def _finding(task: Task, summaries: list[Summary]) -> list[str]:
         (each.settings.get("episodes"), each.settings.get("steps"), each.settings["validation"].get("every"))
         for each in task.variants
     }
+    if len(ranked) > 1 and (
+        unequal := inequality({ranked[0].variant: 1, ranked[-1].variant: -1}, validation_return_at)
+    ):
+        unit, (ours, theirs) = next(iter(unequal.sides.items()))
+        sentence += f" Those two had unequal {unit}, {ours:,.0f} against {theirs:,.0f}"
+        sentence += (
+            f", and at {unequal.step:,} steps each their means differ by {unequal.at_equal_steps}."
+            if unit == "steps"
+            else "."
+        )
     return [sentence + " The variants' budgets or validation intervals differ." * (len(schedules) > 1)]
 
 

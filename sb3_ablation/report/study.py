@@ -13,7 +13,8 @@ from sb3_ablation.analysis.study import CITATION, INTERVALS, PUBLISHED, UNMODELL
 from sb3_ablation.analysis.tasks import scores_of
 from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
 from sb3_ablation.report.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table, listed
-from sb3_ablation.results.loading import Results, VariantRuns
+from sb3_ablation.results.loading import Results
+from sb3_ablation.results.runs import VariantRuns
 
 _WITH, _WITHOUT = ([Arm(replay, interval) for interval in INTERVALS] for replay in (True, False))
 _FIGURES = [

@@ -1,22 +1,26 @@
 """Put a report together and write its files."""
 
 from collections import Counter
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
+from sb3_ablation.analysis.sensitivity import sensitivities
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import tasks_of
 from sb3_ablation.errors import InputError
 from sb3_ablation.report import formats
+from sb3_ablation.report.budgets import budget_section
 from sb3_ablation.report.canvas import colours_for, report_style
 from sb3_ablation.report.comparisons import aggregate_section, reference_section, zoo_section
 from sb3_ablation.report.divergence import divergence_section, non_finite_section
 from sb3_ablation.report.document import Block, Bullets, Heading, Paragraph, Picture, Section, Table
 from sb3_ablation.report.effects import effects_section
 from sb3_ablation.report.folders import default_folder
-from sb3_ablation.report.provenance import gaps_section, method_section
+from sb3_ablation.report.provenance import command_of, gaps_section, method_section
 from sb3_ablation.report.returns import returns_section
 from sb3_ablation.report.study import study_section
+from sb3_ablation.report.tuning import tuning_section
 from sb3_ablation.results.loading import Results, load_results
 
 # Lists the figures and tables that a report wrote, so that the next one can remove those, and only those.
@@ -25,7 +29,7 @@ _WRITTEN = ".written"
 
 def _sections(results: Results) -> list[Section]:
     tasks, colours = tasks_of(results), colours_for(each.label for each in results.variants)
-    sections = [gaps_section(results)]
+    sections, searches = [gaps_section(results)], sensitivities(results)
     by_epsilon = [
         [task for task in tasks if task.epsilon == epsilon] for epsilon in dict.fromkeys(task.epsilon for task in tasks)
     ]
@@ -33,10 +37,12 @@ def _sections(results: Results) -> list[Section]:
     for env in dict.fromkeys(task.env for task in tasks):
         for task in (task for task in tasks if task.env == env):
             summaries = [Summary(task, variant) for variant in task.variants]
-            details = [effects_section(task), divergence_section(task, summaries, colours)]
+            effects = effects_section(task, partial(command_of, results, task.variants[0].source))
+            details = [effects, budget_section(task), divergence_section(task, summaries, colours)]
             if len(tasks) > 1:  # or the findings would run far past the first screen
                 details = [section.with_findings_inside() for section in details]
-            sections += [returns_section(task, summaries, colours), *details, non_finite_section(task, summaries)]
+            sections += [returns_section(task, summaries, colours), tuning_section(task, searches, colours), *details]
+            sections.append(non_finite_section(task, summaries))
         variants = [each for each in results.variants if each.env == env and each.trials]
         sections += [reference_section(env, variants), zoo_section(env, variants)]
     sections += [aggregate_section(group, colours) for group in by_epsilon if len(group) == 1]

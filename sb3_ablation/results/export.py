@@ -6,9 +6,11 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
+from sb3_ablation.errors import InputError
 from sb3_ablation.grids.schema import path_of
 from sb3_ablation.plain_data import show
-from sb3_ablation.results.loading import Results, VariantRuns
+from sb3_ablation.results.loading import Results
+from sb3_ablation.results.runs import VariantRuns
 
 _FIRST = ["env", "variant", "seed", "episode", "step", "updates", "return", "max_q"]
 
@@ -23,11 +25,11 @@ def as_csv_text(value: Any) -> Any:
 
 
 def _setting(variant: VariantRuns, key: str) -> Any:
-    """A swept key's value, also for a variant from a grid that did not sweep it. Empty if it has none."""
+    """A swept or tuned key's value, also for a variant whose grid did not vary it. Empty if it has none."""
     value: Any = variant.settings
     for part in path_of(key):
         value = value.get(part, "") if isinstance(value, dict) else ""
-    value = next((cell[key] for cell in variant.entry.cells if key in cell), value)
+    value = next((cell[key] for cell in [variant.entry.tuned, *variant.entry.cells] if key in cell), value)
     return value if isinstance(value, int | float) else show(value)
 
 
@@ -37,31 +39,46 @@ def _as_frame(records: np.ndarray, nan_as_text: bool) -> pd.DataFrame:
     return frame.astype(object).where(frame.notna(), "nan") if nan_as_text and frame.isna().any(axis=None) else frame
 
 
-def _frame(variant: VariantRuns, swept_keys: list[str], nan_as_text: bool) -> pd.DataFrame:
-    trials = [trial for trial in variant.trials if len(trial.validations)]
+def _frame(part: VariantRuns, variant: VariantRuns, keys: list[str], nan_as_text: bool) -> pd.DataFrame:
+    trials = [trial for trial in part.trials if len(trial.validations)]
     alike = groupby((trial.validations for trial in trials), lambda records: records.dtype)  # a later format has more
     frame = pd.concat([_as_frame(np.concatenate(list(each)), nan_as_text) for _, each in alike], ignore_index=True)
-    swept = {key: _setting(variant, key) for key in swept_keys}
+    columns = {key: _setting(part, key) for key in keys}
+    if variant.search is not None and part in variant.search.candidates:
+        columns["chosen"] = variant.search.chosen is not None and part.entry.key == variant.entry.key
     seeds = np.repeat([trial.seed for trial in trials], [len(trial.validations) for trial in trials])
-    epsilon = variant.settings["validation"]["epsilon"]
-    return frame.assign(env=variant.env, variant=variant.label, seed=seeds, validation_epsilon=epsilon, **swept)
+    epsilon = part.settings["validation"]["epsilon"]
+    return frame.assign(env=variant.env, variant=variant.label, seed=seeds, validation_epsilon=epsilon, **columns)
 
 
-def tidy_frame(results: Results, nan_as_text: bool = False) -> pd.DataFrame:
+def _parts(variant: VariantRuns, runs: str) -> list[VariantRuns]:
+    if runs == "tuning":  # candidates that are the same algorithm share their runs
+        candidates = variant.search.candidates if variant.search else []
+        return list({each.entry.key: each for each in reversed(candidates)}.values())[::-1]
+    return [variant.search.shared if runs == "shared" and variant.search else variant]
+
+
+def tidy_frame(results: Results, runs: str = "reported", nan_as_text: bool = False) -> pd.DataFrame:
+    if runs not in ("reported", "tuning", "shared"):
+        raise InputError(f"runs: should be 'reported', 'tuning' or 'shared' (got {runs!r}).")
+    tuned = [key for each in results.variants if each.search for key in each.search.over]
+    if runs != "reported" and not tuned:
+        raise InputError(f"--{runs}: these results have no search. Give the grid a `tune` key.")
     cells = (cell for manifest in results.manifests for entry in manifest.variants[:1] for cell in entry.cells)
-    swept = list(dict.fromkeys(key for cell in cells for key in cell if key != "variant"))
+    keys = list(dict.fromkeys([*(key for cell in cells for key in cell if key != "variant"), *tuned]))
     frames = [
-        _frame(each, swept, nan_as_text)
-        for each in results.variants
-        if any(len(trial.validations) for trial in each.trials)
+        _frame(part, variant, keys, nan_as_text)
+        for variant in results.variants
+        for part in _parts(variant, runs)
+        if any(len(trial.validations) for trial in part.trials)
     ]
     frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
-    return frame.reindex(columns=list(dict.fromkeys([*_FIRST, *swept, *frame.columns])))
+    return frame.reindex(columns=list(dict.fromkeys([*_FIRST, *keys, *frame.columns])))
 
 
-def write_csv(results: Results, file: TextIO) -> None:
+def write_csv(results: Results, file: TextIO, runs: str = "reported") -> None:
     """A Q-value that is not a number is written as `nan`; an empty cell was not measured."""
-    frame = tidy_frame(results, nan_as_text=True)
+    frame = tidy_frame(results, runs, nan_as_text=True)
     for name in frame.select_dtypes(object):
         frame[name] = frame[name].map(as_csv_text)
-    frame.to_csv(file, index=False, lineterminator="\n")
+    frame.to_csv(file, index=False, header=[as_csv_text(name) for name in frame.columns], lineterminator="\n")

@@ -60,6 +60,18 @@ class VariantEntry:
     imported: bool = False
     task: str = ""  # the environment's name in reports, if it is not just its id
     analysis: dict[str, Any] = field(default_factory=dict)  # the environment's own
+    tuned: dict[str, Any] = field(default_factory=dict)  # the values that a search has tried or chosen
+    search: "SearchEntry | None" = None
+
+
+@dataclass
+class SearchEntry:
+    """Until a candidate is chosen, its variant's entry has the shared setting and no trials."""
+
+    over: dict[str, Any]
+    shared: VariantEntry  # the variant at the grid's shared setting, on the reported seeds
+    candidates: list[VariantEntry]  # on the search seeds
+    chosen: int | None
 
 
 @dataclass
@@ -71,6 +83,7 @@ class Manifest:
     variants: list[VariantEntry]
     notes: list[str] = field(default_factory=list)
     inputs: dict[str, str] = field(default_factory=dict)  # as they were at the run
+    tune: dict[str, Any] = field(default_factory=dict)  # the search's score and per_env
 
 
 def as_records(rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
@@ -81,7 +94,7 @@ def as_records(rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
 
 
 def _versioned(content: Mapping[str, Any]) -> str:
-    return json.dumps({"format_version": FORMAT_VERSION, **content}, allow_nan=False)
+    return json.dumps({"format_version": FORMAT_VERSION, **content}, allow_nan=False, default=vars)
 
 
 def _unversioned(data: bytes, path: Path) -> dict[str, Any]:
@@ -161,13 +174,21 @@ def read_snapshot(path: Path, which: str) -> Snapshot:
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    return _versioned({**vars(manifest), "variants": list(map(vars, manifest.variants))}).encode()
+    return _versioned(vars(manifest)).encode()
+
+
+def _read_entry(fields: dict[str, Any]) -> VariantEntry:
+    if (search := fields.get("search")) is not None:
+        entries = {"shared": _read_entry(search["shared"]), "candidates": list(map(_read_entry, search["candidates"]))}
+        search = SearchEntry(**search | entries)
+    fields["search"] = search
+    return VariantEntry(**fields)
 
 
 def read_manifest(path: Path) -> Manifest:
     try:
         content = _unversioned(path.read_bytes(), path)
-        return Manifest(**{**content, "variants": [VariantEntry(**entry) for entry in content["variants"]]})
+        return Manifest(**{**content, "variants": list(map(_read_entry, content["variants"]))})
     except InputError:
         raise
     except _DAMAGE:

@@ -2,48 +2,21 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
 from sb3_ablation.errors import InputError, suggestion
+from sb3_ablation.grids.variants import name_of
 from sb3_ablation.results.cautions import cautions
 from sb3_ablation.results.format import Damaged, Manifest, Trial, VariantEntry
+from sb3_ablation.results.runs import SearchRuns, VariantRuns
 from sb3_ablation.results.store import MANIFEST, Store, planned_id_of
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-@dataclass(eq=False)
-class VariantRuns:
-    """One variant on one environment, with its finished trials in the order of their seeds."""
-
-    label: str
-    entry: VariantEntry
-    source: int  # the index of the first folder that holds it
-    cells: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # those that it fills in each folder's grid
-    trials: list[Trial] = field(default_factory=list)
-    missing: list[int] = field(default_factory=list)  # seeds
-    failed: dict[int, str] = field(default_factory=dict)  # the traceback, by seed
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.entry.settings
-
-    @property
-    def agent(self) -> dict[str, Any]:
-        return self.entry.settings["agent"]
-
-    @property
-    def env(self) -> str:
-        """Its id, with its own settings if the grid lists that id twice."""
-        return self.entry.task or self.entry.settings["env"]
-
-    @property
-    def inputs(self) -> dict[str, str]:
-        return {name: digest for trial in self.trials for name, digest in trial.inputs.items()}
 
 
 @dataclass
@@ -66,21 +39,25 @@ class Results:
         """A line for each group of trials that is missing, failed or superseded."""
         lines = [
             f"{state}: {each.label} on {each.env}, seeds {show_seeds(list(seeds))}"
-            for each in self.variants
+            for variant in self.variants
+            for each in variant.parts()
             for state, seeds in (("Missing", each.missing), ("Failed", each.failed))
             if seeds
+        ]
+        lines += [
+            f"Not chosen, since its search is incomplete or failed throughout: {each.label} on {each.env}"
+            for each in self.variants
+            if each.search and each.search.chosen is None
         ]
         return lines + [f"Superseded by a later grid: {line}" for line in self.superseded]
 
     def cautions(self) -> list[str]:
         """A line for each thing that has changed since the trials were trained, or that differs between them."""
-        return cautions([trial for each in self.variants for trial in each.trials])
+        return cautions([trial for variant in self.variants for each in variant.parts() for trial in each.trials])
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per validation, as `sb3-ablation export` prints it."""
-        from sb3_ablation.results.export import tidy_frame
-
-        return tidy_frame(self)
+    def to_frame(self, runs: Literal["reported", "tuning", "shared"] = "reported") -> "pd.DataFrame":
+        """One row per validation, as `sb3-ablation export` prints it; or as it does with --tuning or --shared."""
+        return import_module("sb3_ablation.results.export").tidy_frame(self, runs)  # pandas is slow to import
 
     def find(
         self, variant: str | None = None, seed: int | None = None, env: str | None = None
@@ -132,22 +109,16 @@ def load_results(*folders: str | PathLike[str]) -> Results:
     names = names if len(set(names)) == len(names) else [store.folder.as_posix() for store in stores]
     files: dict[str, Path] = {}
     variants: list[VariantRuns] = []
-    by_key: dict[str, list[VariantRuns]] = {}
+    by_plan: dict[tuple[str, ...], list[VariantRuns]] = {}
     for source, (store, manifest) in enumerate(zip(stores, manifests, strict=True)):
         reader = _Reader(store, manifest, files)
         for entry in manifest.variants:
             runs = reader.runs_of(entry, source)
-            twin = next(
-                (
-                    each
-                    for each in by_key.get(entry.key, ())
-                    if each.source != source and _agree(each.inputs, runs.inputs)
-                ),
-                None,
-            )
+            alike = by_plan.setdefault(_plan_of(entry), [])
+            twin = next((each for each in alike if _can_merge(each, runs)), None)
             if twin is None:
                 variants.append(twin := runs)
-                by_key.setdefault(entry.key, []).append(runs)
+                alike.append(runs)
             else:
                 _merge(twin, runs)
             twin.cells[names[source]] = entry.cells
@@ -180,8 +151,14 @@ class _Reader:
                 return trial
         return None
 
-    def runs_of(self, entry: VariantEntry, source: int) -> VariantRuns:
-        runs = VariantRuns(entry.label, entry, source)
+    def runs_of(self, entry: VariantEntry, source: int, role: str = "") -> VariantRuns:
+        runs = VariantRuns(entry.label + role, entry, source)
+        if (search := entry.search) is not None:
+            shared = self.runs_of(search.shared, source, " at the shared setting")
+            candidates = [
+                self.runs_of(each, source, f" searched with {name_of(each.tuned)}") for each in search.candidates
+            ]
+            runs.search = SearchRuns(search.over, shared, candidates, search.chosen)
         for seed, planned_id in sorted(entry.trials):
             if (trial := self._trial(planned_id)) is not None:
                 trial.settings = entry.settings  # one copy for all seeds
@@ -193,7 +170,27 @@ class _Reader:
         return runs
 
 
+def _plan_of(entry: VariantEntry) -> tuple[str, ...]:
+    return (
+        (entry.key,)
+        if entry.search is None
+        else tuple(each.key for each in (entry.search.shared, *entry.search.candidates))
+    )
+
+
+def _can_merge(first: VariantRuns, second: VariantRuns) -> bool:
+    choices = {each.search.chosen for each in (first, second) if each.search} - {None}
+    return first.source != second.source and len(choices) < 2 and _agree(first.inputs, second.inputs)
+
+
 def _merge(runs: VariantRuns, more: VariantRuns) -> None:
+    if runs.search and more.search and runs.search.chosen is None:
+        runs.entry, runs.search.chosen = more.entry, more.search.chosen
+    for part, other in zip(runs.parts(), more.parts(), strict=True):
+        _merge_trials(part, other)
+
+
+def _merge_trials(runs: VariantRuns, more: VariantRuns) -> None:
     trials = {planned_id_of(trial.id): trial for trial in [*more.trials, *runs.trials]}
     runs.trials = sorted(trials.values(), key=lambda trial: (trial.seed, trial.id))
     done = {trial.seed for trial in runs.trials}

@@ -39,6 +39,9 @@ class Store:
             several.sort(key=lambda each: -self.trial_path(each).stat().st_mtime_ns)
         return ids
 
+    def failed_ids(self) -> set[str]:
+        return {path.stem for path in self._failures.glob("*.txt")}
+
     def failures(self) -> dict[str, str]:
         """The traceback of each failed trial, by id."""
         return {path.stem: path.read_text("utf-8", "replace") for path in self._failures.glob("*.txt")}

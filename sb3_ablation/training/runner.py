@@ -12,8 +12,8 @@ from loky import cpu_count
 from sb3_ablation import settings
 from sb3_ablation.errors import InputError
 from sb3_ablation.grids.equivalence import fingerprint
-from sb3_ablation.grids.expansion import Variant
 from sb3_ablation.grids.named_code import own_names
+from sb3_ablation.grids.variants import Variant, name_of
 from sb3_ablation.inputs.bundles import Bundle
 from sb3_ablation.inputs.digests import Inputs, describe
 from sb3_ablation.inputs.ledger import Ledger
@@ -54,7 +54,8 @@ class Runner(ExitStack):
 
     def _job(self, variant: Variant, seed: int) -> Job:
         release = settings.SEMANTICS_VERSION, FORMAT_VERSION
-        return Job(variant.trial_id(seed), variant.label, seed, variant.settings, self._snapshots, release, self._run)
+        label = f"{variant.label} with {name_of(variant.tuned)}" if variant.tuned else variant.label
+        return Job(variant.trial_id(seed), label, seed, variant.settings, self._snapshots, release, self._run)
 
     def _local_workers(self, jobs_ahead: int) -> LocalWorkers:
         self._local = self._local or self.enter_context(closing(LocalWorkers()))
@@ -74,12 +75,14 @@ class Runner(ExitStack):
     def _check_job(self, variant: Variant) -> Job:
         given = variant.settings
         env = fingerprint(given.model_dump(mode="json", include={"env", "env_kwargs", "wrappers", "max_episode_steps"}))
-        is_first, self._tried_envs = env not in self._tried_envs, self._tried_envs | {env}
+        is_first = env not in self._tried_envs
+        self._tried_envs.add(env)
         return replace(self._job(variant, 0), tries_env=is_first and bool(given.env_kwargs or own_names(given)))
 
     def check(self, variants: Iterable[Variant], jobs_ahead: int) -> dict[str, Checked]:
         """Build each variant once, by its key. Bad input raises an InputError."""
-        keys = {(job := self._check_job(each)).id: (each.key, job) for each in variants}
+        distinct = {each.key: each for each in variants}
+        keys = {(job := self._check_job(each)).id: (key, job) for key, each in distinct.items()}
         jobs = [job for _, job in keys.values()]
         found: dict[str, Checked] = {}
 

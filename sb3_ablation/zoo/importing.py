@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sb3_ablation.errors import InputError
-from sb3_ablation.grids.expansion import digest, short_name
+from sb3_ablation.grids.variants import digest, short_name
 from sb3_ablation.plain_data import show
 from sb3_ablation.results.format import Manifest, Trial, VariantEntry, as_records, encode_trial
 from sb3_ablation.results.store import Store

@@ -35,7 +35,7 @@ class VectorDriver(Driver):
         others = (learner.kernels.explore(model._streams[:1], 1.0, learner.n_actions) for _ in range(model.n_envs - 1))
         return np.array([first, *others])
 
-    def _step_env(self, actions: np.ndarray) -> Any:
+    def _step_env(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         inner = self.env.unwrapped
         if type(inner) is not DummyVecEnv:
             return self.env.step(actions)

@@ -1,0 +1,55 @@
+"""A variant, its name, and the ids of its trials, which follow from its content."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from sb3_ablation import settings as settings_module
+from sb3_ablation.grids.equivalence import fingerprint
+from sb3_ablation.grids.named_code import own_names
+from sb3_ablation.grids.search_space import Axis
+from sb3_ablation.plain_data import show
+from sb3_ablation.settings import TrialSettings
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(fingerprint(content).encode()).hexdigest()[:20]
+
+
+@dataclass
+class Variant:
+    """One algorithm on one environment. It fills several cells of the grid if they are all that algorithm."""
+
+    settings: TrialSettings
+    task: str  # the environment's id, with its own settings if the id is listed twice
+    analysis: dict[str, Any] = field(default_factory=dict)  # the environment's own
+    names: list[str] = field(default_factory=list)
+    cells: list[dict[str, Any]] = field(default_factory=list)
+    # A tuned variant has the grid's shared setting, and a candidate for each setting that its search tries.
+    over: dict[str, Axis] = field(default_factory=dict)
+    candidates: list["Variant"] = field(default_factory=list)
+    tuned: dict[str, Any] = field(default_factory=dict)  # a candidate's values
+
+    @property
+    def label(self) -> str:
+        return self.names[0] + (f" (+{len(self.names) - 1} identical)" if len(self.names) > 1 else "")
+
+    @cached_property
+    def key(self) -> str:
+        # Format 1 had no record of inputs, so its trials can count only where nothing is imported.
+        imports = {"inputs": "recorded"} if own_names(self.settings) else {}
+        return digest([settings_module.SEMANTICS_VERSION, self.settings.changes(), imports])
+
+    def trial_id(self, seed: int) -> str:
+        return digest([self.key, seed])
+
+
+def short_name(key: str) -> str:
+    return key.removeprefix("agent.").removeprefix("policy_kwargs.").replace("target_update_interval", "C")
+
+
+def name_of(cell: Mapping[str, Any]) -> str:
+    parts = (value if key == "variant" else f"{short_name(key)}={show(value)}" for key, value in cell.items())
+    return ", ".join(parts) or "DQN"

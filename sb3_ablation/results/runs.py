@@ -1,0 +1,52 @@
+"""A variant with its stored trials, in memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from sb3_ablation.results.format import Trial, VariantEntry
+
+
+@dataclass(eq=False)
+class VariantRuns:
+    """One variant on one environment, with its finished trials in the order of their seeds."""
+
+    label: str
+    entry: VariantEntry
+    source: int  # the index of the first folder that holds it
+    cells: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # those that it fills in each folder's grid
+    trials: list[Trial] = field(default_factory=list)
+    missing: list[int] = field(default_factory=list)  # seeds
+    failed: dict[int, str] = field(default_factory=dict)  # the traceback, by seed
+    search: "SearchRuns | None" = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.entry.settings
+
+    @property
+    def agent(self) -> dict[str, Any]:
+        return self.entry.settings["agent"]
+
+    @property
+    def env(self) -> str:
+        """Its id, with its own settings if the grid lists that id twice."""
+        return self.entry.task or self.entry.settings["env"]
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        return {name: digest for part in self.parts() for trial in part.trials for name, digest in trial.inputs.items()}
+
+    def parts(self) -> Iterator["VariantRuns"]:
+        """Itself, and the runs behind its tuning."""
+        yield self
+        if self.search is not None:
+            yield from (self.search.shared, *self.search.candidates)
+
+
+@dataclass
+class SearchRuns:
+    over: dict[str, Any]
+    shared: VariantRuns  # at the grid's shared setting, on the reported seeds
+    candidates: list[VariantRuns]  # on the search seeds
+    chosen: int | None
