@@ -95,7 +95,7 @@ def report(
             from sb3_ablation.report.writing import write_report
 
             print(f"Wrote {write_report(results, out / group[0].name if out and len(groups) > 1 else out)}")
-            for line in results.cautions():
+            for line in (*results.left_out(), *results.cautions()):
                 print(line, file=sys.stderr)
         except InputError as error:  # one unreadable folder must not cost the others their reports
             print(f"Error: {error}", file=sys.stderr)

@@ -12,9 +12,9 @@ class Key(str):
 
     value: Any
 
-    def __new__(cls, text: str, value: Any = None) -> "Key":
+    def __new__(cls, text: str, value: Any = ...) -> "Key":
         key = super().__new__(cls, text)
-        key.value = str(text) if value is None else value
+        key.value = str(text) if value is ... else value
         return key
 
 

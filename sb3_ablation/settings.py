@@ -5,6 +5,7 @@ results a new meaning. A new switch must default to the behaviour from before it
 """
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -78,6 +79,8 @@ class Model(BaseModel):
         if fault["type"] in ("model_type", "dict_type"):
             message = "should be a mapping of keys to values"
         hint = suggestion(fault["input"], get_args(annotation)) if fault["type"] == "literal_error" else ""
+        if isinstance(fault["input"], str) and re.fullmatch(r"-?\d+,\d+", fault["input"]):
+            hint = " Write a number with a decimal point, and with no comma."
         return f"{'.'.join(path)}: {message} (got {repr(fault['input'])[:60]}).{hint}"
 
 

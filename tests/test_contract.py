@@ -58,6 +58,10 @@ CHANGES = {
     "betas": (lambda model: model.policy.optimizer.param_groups[0].update(betas=(0.1, 0.5)), True),
     "maximize": (lambda model: model.policy.optimizer.param_groups[0].update(maximize=True), False),
     "target data": (lambda model: setattr(model.q_net_target.q_net[-1].bias, "data", torch.full((2,), -9.0)), True),
+    "flattened": (lambda model: model.q_net.q_net[0].weight.data.flatten()[::2].zero_(), True),
+    "viewed flat": (lambda model: model.q_net.q_net[0].weight.data.view(-1).neg_(), True),
+    "flat moment": (lambda model: state_of(model)["exp_avg"].numpy().reshape(-1).fill(0), True),
+    "frozen": (lambda model: head(model).weight.requires_grad_(False), False),
     "tied target": (tie_target, False),
     "moment": (lambda model: state_of(model).update(exp_avg=-state_of(model)["exp_avg"].contiguous()), True),
     "moment data": (lambda model: setattr(state_of(model)["exp_avg_sq"], "data", torch.ones(2, 24)), True),
@@ -368,3 +372,24 @@ def test_train_takes_sb3s_default_batch():
 def test_an_override_that_would_never_act_is_refused(own):
     with pytest.raises(InputError, match=next(iter(own))):
         small(kind=type("Own", (AblationDQN,), own))
+
+
+def test_a_callback_can_copy_save_and_keep_the_weights(tmp_path):
+    def train(kind):
+        kept = []
+
+        def look(callback):
+            weight = callback.model.q_net.q_net[0].weight
+            if callback.num_timesteps == 10:
+                callback.model.save(tmp_path / "model")
+                kept.append(copy.deepcopy(weight))
+            if callback.num_timesteps == 20:
+                kept.append(weight.data.view(-1))
+            return len(kept) < 2 or kept[1].mul_(0.9) is not None
+
+        return small(kind=kind, **DETERMINED).learn(40, EveryStep(look)), kept[0]
+
+    (ours, copied), (stock, expected) = train(AblationDQN), train(DQN)
+    assert_same(ours, stock)
+    assert type(copied) is nn.Parameter and torch.allclose(copied, expected, atol=1e-5)
+    assert {type(each) for each in ours.policy.parameters()} == {nn.Parameter}

@@ -251,6 +251,7 @@ def test_dask_workers_get_the_same_files_or_the_run_is_refused(here, tmp_path):
         write("parts/pay.py", "import os\nFACTOR = len(open('a' if 'DASK_TEST' in os.environ else 'b', 'r').read())")
         write("b", "b")
         client.run(lambda: os.environ.update(DASK_TEST="1"))
+        write("a", "read only by the worker")
         with pytest.raises(InputError, match="a worker does not have"):
             run_grid(grid, "results", client=client)
 

@@ -245,3 +245,45 @@ def test_trials_of_format_1_still_count():
     )
     assert run_grid(load_grid(fixture / "grid.yaml", seeds=4), "results").trained > 0
     assert ",\n" in exported("results") or ",," in exported("results")  # they lack a column that the new ones have
+
+
+def test_what_a_module_patches_holds_for_its_own_trials_alone():
+    patches = {
+        "short": "gym.spec('CartPole-v1').max_episode_steps = 3",
+        "other": "gym.register('CartPole-v1', 'other:Task')",
+        "paying": "from gymnasium.envs.classic_control import CartPoleEnv\n"
+        "CartPoleEnv.step = lambda s, a: (s.state, 7, 1, 0, {})",
+    }
+    for name, patch in patches.items():
+        write_task(f"{name}.py", 1, patch)
+    run("alone", env="CartPole-v1")
+    envs = [*(f"{name}:CartPole-v1" for name in patches), "CartPole-v1"]
+    cli("run", "--grid", grid_file(env=envs, **SHORT), "--out", "mixed", check=True)
+    alone, mixed = (load_results(each).to_frame().groupby("env")["return"].agg(list) for each in ("alone", "mixed"))
+    assert mixed["CartPole-v1"] == alone["CartPole-v1"]
+    assert [set(mixed[env]) for env in envs[:3]] == [{3}, {1}, {7}]
+
+
+@pytest.mark.parametrize(
+    "pay",
+    [
+        "__import__('os').path.getsize('data/a.txt')",
+        "len(__import__('linecache').getline('data/a.txt', 1)) - 1",
+        "len(__import__('subprocess').check_output(['cat', 'data/a.txt']))",
+        "(Path('data').mkdir(exist_ok=True), sum(len(each.read_text()) for each in Path('data').iterdir()))[1]",
+    ],
+)
+def test_other_ways_to_read_a_file_are_seen(pay):
+    write_task("mine.py", pay)
+    for text in ("x", "xx"):
+        write("data/a.txt", text)
+        assert run() == (2, [len(text)])
+    write("data/b.csv", "x")
+    assert run() == ((2, [3]) if "iterdir" in pay else (0, [2]))
+
+
+def test_a_database_that_trials_write_is_their_output():
+    script = "create table if not exists t(x); insert into t values(1)"
+    setup = f"__import__('sqlite3').connect('log.db').executescript({script!r})"
+    write_task("mine.py", 1, setup=setup)
+    assert [run(), run()] == [(2, [1]), (0, [1])]

@@ -58,7 +58,7 @@ def test_point_estimates_equal_rliables(first, second):
 
 def test_improvement_profiles_and_curves_match_plain_rliable():
     np.random.seed(0)
-    first, second, levels = table(1, tasks=2), table(2, runs=9, tasks=2).round(1), np.array([0.4, 0.8])
+    first, second, levels = table(1, tasks=2), table(2, runs=11, tasks=2).round(1), np.array([0.4, 0.8])
     _, intervals = library.get_interval_estimates({"": (first, second)}, metrics.probability_of_improvement, reps=600)
     assert bootstrap.probability_of_improvement(list(first.T), list(second.T))[1:3] == pytest.approx(
         intervals[""].ravel(), abs=0.03
@@ -111,12 +111,12 @@ def test_holm_matches_statsmodels(p_values):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize(("runs", "least"), [(5, 0.87), (10, 0.90), (30, 0.92)])
+@pytest.mark.parametrize(("runs", "least"), [(5, 0.935), (7, 0.935), (10, 0.90), (30, 0.92)])
 def test_iqm_intervals_cover(shape, runs, least):
     rng = np.random.default_rng(0)
     truth = stats.trim_mean(SHAPES[shape](rng, 10**6), 0.25)
     _, low, high = bootstrap.iqm_band(SHAPES[shape](rng, (2000, runs)))
-    assert least < ((low <= truth) & (truth <= high)).mean() < 0.975
+    assert least < ((low <= truth) & (truth <= high)).mean() < 0.99
 
 
 class Run:

@@ -1,4 +1,9 @@
+import collections
+import dataclasses
+import enum
+import json
 import random
+import types
 
 import gymnasium as gym
 import numpy as np
@@ -6,10 +11,11 @@ import pytest
 from agents import NETWORKS, Chain, set_table, small, tabular, weights
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 
 from custom_policies import TabularPolicy
 from sb3_ablation import AblationDQN, InputError, ValidationCallback
+from sb3_ablation.agent import wrapper_state
 from sb3_ablation.agent.validation import weights_of
 from sb3_ablation.envs.wrapping import DEFAULT_TIME_LIMIT
 
@@ -122,9 +128,79 @@ def test_validation_sees_what_training_has_taught_the_wrappers(wrapper, kind):
 
 
 def test_validation_without_the_training_wrappers_is_refused():
-    for env, wrapper in ((gym.make("CartPole-v1"), gym.wrappers.NormalizeObservation), ("CartPole-v1", Centre)):
-        with pytest.raises(InputError, match=wrapper.__name__):
-            small(wrapper(gym.make("CartPole-v1")), learning_starts=99).learn(5, ValidationCallback(env))
+    class Doubling(VecEnvWrapper):
+        def reset(self):
+            return 2 * self.venv.reset()
+
+        def step_wait(self):
+            raise AssertionError
+
+    for env in (gym.wrappers.NormalizeObservation(gym.make("CartPole-v1")), Doubling(make_vec_env("CartPole-v1"))):
+        with pytest.raises(InputError, match=type(env).__name__):
+            small(env).learn(5, ValidationCallback(gym.make("CartPole-v1")))
+
+
+@pytest.mark.parametrize("wrapper", [Centre, gym.wrappers.NormalizeObservation])
+def test_an_id_is_given_the_training_wrappers(wrapper):
+    by_id, wrapped = ValidationCallback("CartPole-v1"), ValidationCallback(wrapper(gym.make("CartPole-v1")))
+    small(wrapper(gym.make("CartPole-v1"))).learn(60, [by_id, wrapped])
+    assert by_id.history[1:] == wrapped.history[1:]
+
+
+class Lottery(gym.Env):
+    """One step, which pays a prize that was drawn."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+    prize = None
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if self.draws(seed):
+            self.prize = self.np_random.random()
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), self.prize, True, False, {}
+
+
+class DrawnAtFirstReset(Lottery):
+    def draws(self, seed):
+        return self.prize is None
+
+
+class DrawnAtSeededReset(Lottery):
+    def draws(self, seed):
+        return seed is not None
+
+
+class DrawnWhenMade(DrawnAtFirstReset):
+    def __init__(self):
+        self.prize = random.Random().random()
+
+
+@pytest.mark.parametrize("kind", [DrawnAtFirstReset, DrawnAtSeededReset, DrawnWhenMade])
+@pytest.mark.parametrize("as_instance", [False, True])
+def test_validation_has_the_task_that_training_drew(kind, as_instance):
+    validation = ValidationCallback(kind() if as_instance else kind)
+    small(env := kind()).learn(8, validation)
+    assert {row["return"] for row in validation.history} == {env.prize}
+
+
+def test_state_of_any_plain_kind_is_copied():
+    Pair, Phase = collections.namedtuple("Pair", "low high"), enum.Enum("Phase", "EARLY LATE")
+
+    @dataclasses.dataclass(slots=True, frozen=True)
+    class Count:
+        seen: int
+
+    def holding(number):
+        wrapper = Centre(gym.make("CartPole-v1"))
+        wrapper.held = [Pair(0, number), Phase(number), Count(number), types.SimpleNamespace(seen=number)]
+        return wrapper
+
+    source, target = holding(2), holding(1)
+    wrapper_state.restore(target, json.loads(json.dumps(wrapper_state.capture([source]))))
+    assert target.held == source.held and target.held[0].high == 2
 
 
 @pytest.mark.parametrize("kind", [DQN, AblationDQN])

@@ -225,3 +225,10 @@ literals = st.recursive(
 @given(literals)
 def test_expressions_read_as_python_reads_them(value):
     assert read_expression(f"dict(key={value!r})") == {"key": value}
+
+
+@pytest.mark.parametrize("name", ["1.monitor.csv", "20240101.monitor.csv"])
+def test_a_backup_with_a_number_for_a_name_is_left_out(name):
+    folder = zoo_run("run", episodes=[range(1, 20)])
+    shutil.copy(folder / "0.monitor.csv", folder / name)
+    assert len(read_run(folder).training) == 19

@@ -16,14 +16,13 @@ from sb3_ablation.agent.compiled.optimizers import CHUNK, Optimizer
 from sb3_ablation.agent.compiled.products import BLOCK, padded
 from sb3_ablation.agent.compiled.records import LAYER
 from sb3_ablation.agent.compiled.simd import LANES
-from sb3_ablation.agent.loans import Loan
+from sb3_ablation.agent.loans import Loans
 from sb3_ablation.agent.snapshots import Snapshot, containers_in
 
 # torch's names for the running mean of the gradient and of its square.
 _MOMENTS = {"adam": {"mean": "exp_avg", "square": "exp_avg_sq"}, "rmsprop": {"square": "square_avg"}, "sgd": {}}
 # A module's mode changes no compiled layer, and SB3 sets the learning rate before each update.
 _FREE_KEYS = ("training", "lr")
-_address_of = torch.Tensor.data_ptr
 
 
 def _each_tensor(layers: list[Layer]) -> Iterator[tuple[int, str, torch.Tensor]]:
@@ -31,13 +30,13 @@ def _each_tensor(layers: list[Layer]) -> Iterator[tuple[int, str, torch.Tensor]]
 
 
 class CompiledNetwork:
-    """From construction until `release`, torch's tensors are views of the kernels' flat buffers."""
+    """From construction until its loans end, torch's tensors are views of the kernels' flat buffers."""
 
     def __init__(self, policy: DQNPolicy, architecture: Architecture, records: np.ndarray) -> None:
         self.policy, self._architecture, self._kernels = policy, architecture, load_kernels()
         self._agent, self._address, self._lend = records[0], records.ctypes.data, Lender()
         self.layers = np.zeros(len(architecture.online), LAYER)
-        self._loans: list[Loan] = []
+        self.loans, self._has_other_tensors = Loans(), False
         self._parameters = [tensor for *_, tensor in _each_tensor(architecture.online)]
         self._allocate_slots()
         self._bind_parameters()
@@ -85,7 +84,8 @@ class CompiledNetwork:
             self._lend(self._agent["network"], **{role: flat[None]})
             for index, slots in enumerate(self._slots):
                 self._lend(self.layers[index][role], **{name: self._slot(flat, index, name) for name in slots})
-            self._loans += [Loan.make(place[-1], self._view(flat, *place)) for place in _each_tensor(roles[role])]
+            for place in _each_tensor(roles[role]):
+                self.loans.add(place[-1], self._view(flat, *place))
 
     def _bind_optimizer(self) -> None:
         optimizer, fields = self.policy.optimizer, self._agent["optimizer"]
@@ -101,7 +101,7 @@ class CompiledNetwork:
             for key, slot in {"step": steps[position, ...], **slots}.items():
                 if key not in state:
                     state[key] = torch.zeros(slot.shape, dtype=torch.float32)
-                self._loans.append(Loan.make(state[key], slot))
+                self.loans.add(state[key], slot)
         slots_used = [self._slots[index][name] for index, name, _ in places]
         starts = np.array([start for start, _, _ in slots_used], np.int64)
         ends = starts + [rows * stride_of(columns) for _, rows, columns in slots_used]
@@ -147,7 +147,7 @@ class CompiledNetwork:
             self._view(real, *place)[...] = 1
             if place[-1].grad is None:
                 place[-1].grad = torch.zeros_like(place[-1], memory_format=torch.contiguous_format)
-            self._loans.append(Loan.make(place[-1].grad, self._view(self._flats["gradient"], *place)))
+            self.loans.add(place[-1].grad, self._view(self._flats["gradient"], *place))
         self._lend(self._agent["network"], real=real[None])
 
     def start_watching(self) -> None:
@@ -155,31 +155,13 @@ class CompiledNetwork:
             hooks for each in self._parameters for hooks in (each._backward_hooks, each._post_accumulate_grad_hooks)
         ]
         self._snapshot = Snapshot([(each, _FREE_KEYS) for each in containers_in([self.policy, *GLOBAL_HOOKS, *hooks])])
-        # The memory of a gradient or of a count of steps is seldom replaced, so that is left to `is_in_place`.
-        gradients = {id(each.grad) for each in self._parameters}
-        self._tensors = [tensor for tensor, *_ in self._loans if tensor.ndim and id(tensor) not in gradients]
-        self._facts = self._tensor_facts()
-
-    def _tensor_facts(self) -> list[Any]:
-        """What a tensor keeps outside Python's dictionaries."""
-        facts: list[Any] = list(map(_address_of, self._tensors))
-        for each in self._parameters:
-            facts += each.requires_grad, each._backward_hooks, each._post_accumulate_grad_hooks, id(each.grad)
-        return facts
+        self.loans.guard()
 
     def has_changed(self) -> bool:
-        """Whether anything but values has changed since `start_watching`."""
-        return self._snapshot.has_changed() or self._tensor_facts() != self._facts
-
-    def is_in_place(self) -> bool:
-        return all(loan.is_in_place() for loan in self._loans)
-
-    def release(self, but: set[int] | frozenset[int] = frozenset()) -> None:
-        """Give torch plain tensors again, except those whose id is in `but`. Parts of it refuse strided views."""
-        for loan in self._loans:
-            if id(loan.tensor) not in but:
-                loan.end()
-        self._loans = []  # or they would count as views of the weights
+        """Whether anything but values has changed since `start_watching`. Call it before the kernels run again."""
+        if self.loans.touched and not self.loans.take_back():
+            self._has_other_tensors = True
+        return self._has_other_tensors or self._snapshot.has_changed()
 
     def q_values(self, observation: Any) -> np.ndarray:
         self.next_observation[...] = observation

@@ -74,7 +74,8 @@ class Learner:
         if has_plain_buffer(model):
             binding.bind_memory(lend, agent["memory"], model, with_observations=self.compiled is not None)
         if self.compiled is not None:
-            self.compiled.make_room(lend)
+            with self.compiled.loans.unguarded():
+                self.compiled.make_room(lend)
         self._lend, self.bindings = lend, self.bindings + 1
         check_layout(agent, None if self.compiled is None else self.compiled.layers)
         self.clock["learning_rate"] = model.lr_schedule(model._current_progress_remaining)
@@ -90,7 +91,10 @@ class Learner:
 
     def _bind_network(self) -> None:
         model = self.model
-        viewed = viewed_elsewhere(_trained_tensors(model)) if self.exposure == Exposure.CALLBACKS else set()
+        if self.compiled is not None:
+            self.compiled.loans.unguard()
+        may_be_viewed = self.exposure == Exposure.CALLBACKS or self.compiled is not None
+        viewed = viewed_elsewhere(_trained_tensors(model)) if may_be_viewed else set()
         architecture = None
         try:
             if reason := why_model_needs_torch(model):
@@ -101,7 +105,7 @@ class Learner:
         except NotCompilable as reason:
             self.torch_reason, architecture = str(reason), None
         if self.compiled is not None:
-            self.compiled.release(but=viewed)
+            self.compiled.loans.end(but=viewed)
         self.agent["network"], self.compiled = 0, None
         if architecture is not None:
             self.compiled = CompiledNetwork(model.policy, architecture, self.records)
@@ -130,7 +134,10 @@ class Learner:
     def notice_changes(self, in_network: bool = True) -> None:
         if self._settings is None:
             return
-        if self._settings.has_changed() or (in_network and self.compiled is not None and self.compiled.has_changed()):
+        network = self.compiled
+        if self._settings.has_changed() or (
+            network and (in_network or network.loans.touched) and network.has_changed()
+        ):
             self.bind()
         elif self.counters.has_changed():
             must_prioritise = self.model.sampling == "prioritized" and self.counters.has_buffer_moved()
@@ -140,8 +147,10 @@ class Learner:
         """Too slow for every step, this finds a patched class, or an environment's change to the network."""
         if self.compiled is None or not self.exposure:
             return
-        reason = why_torch(self.model)
-        if reason or self.compiled.has_changed() or not self.compiled.is_in_place():
+        has_changed = self.compiled.has_changed()
+        with self.compiled.loans.unguarded():
+            reason, are_in_place = why_torch(self.model), self.compiled.loans.are_in_place()
+        if reason or has_changed or not are_in_place:
             raise InputError(
                 f"The model was changed while it trained, in a way that the compiled network did not follow: "
                 f"{reason or 'a module, a tensor or the optimiser was replaced'}. Make the change before `learn`, or "
@@ -181,4 +190,4 @@ class Learner:
 
     def close(self) -> None:
         if self.compiled is not None:
-            self.compiled.release()
+            self.compiled.loans.end()

@@ -16,16 +16,17 @@ from sb3_ablation.agent import wrapper_state
 from sb3_ablation.agent.classic_control import ClassicControl, recognise
 from sb3_ablation.agent.compiled.cache import load_kernels
 from sb3_ablation.agent.dqn import AblationDQN
-from sb3_ablation.agent.known_code import NotCompilable, replaced_methods
+from sb3_ablation.agent.known_code import NotCompilable, is_library_class, replaced_methods
 from sb3_ablation.agent.learner import Learner
 from sb3_ablation.agent.randomness import private_randomness
 from sb3_ablation.agent.routes import own_methods, samples_its_own_way
 from sb3_ablation.agent.torch_network import as_the_model_sees_it, torch_q_values
 from sb3_ablation.envs.spaces import form_of
-from sb3_ablation.envs.wrapping import TaskRewards, with_time_limit
+from sb3_ablation.envs.wrapping import TaskRewards, envs_within, with_time_limit
 from sb3_ablation.errors import InputError
 
 _STEPS_AT_ONCE = 1024
+_MASKED = 1e4
 Watch = Callable[[np.ndarray, int], bool]
 
 
@@ -35,6 +36,12 @@ class Episode(NamedTuple):
     values: np.ndarray  # the Q of the action that the agent prefers, whether or not it explored
     rewards: np.ndarray  # in the agent's units, until the first step that it takes for an end
     earned: float  # the task's own return
+
+
+def _start_q(episode: Episode) -> float:
+    """The Q of the first action; of the preferred one if exploration took an action that a huge negative Q masks."""
+    taken, preferred = episode.q[0, episode.actions[0]], episode.values[0]
+    return preferred if float(taken) < -_MASKED * max(abs(float(preferred)), 1) else taken
 
 
 def _chooses_its_own_way(model: DQN) -> bool:
@@ -59,6 +66,19 @@ class Player:
         self._model, self._kernels = model, load_kernels()
         self._task, self._env = TaskRewards.inside(env), with_time_limit(env)
         self.wrapper_state: wrapper_state.State = []
+        self._may_draw_task = not all(
+            is_library_class(type(each)) for each in envs_within(env) if each is each.unwrapped
+        )
+        if self._may_draw_task:  # at its first or its seeded reset, of which training has one
+            with private_randomness(model.seed or 0):
+                self._env.reset(seed=model.seed)
+
+    def _reset(self, seed: int) -> Any:
+        if not self._may_draw_task:
+            return self._env.reset(seed=seed)[0]
+        for each in envs_within(self._env):
+            each.np_random = np.random.default_rng(seed)
+        return self._env.reset()[0]
 
     def bound(self) -> Any:
         """Several calls inside this block share one binding of the network."""
@@ -143,7 +163,7 @@ class Player:
     ) -> Episode:
         env, task, steps, first_end = self._env, self._task, [], 0
         wrapper_state.restore(env, self.wrapper_state)
-        observation = env.reset(seed=seed % 2**31)[0]
+        observation = self._reset(seed % 2**31)
         while True:
             q = q_values(observation)
             preferred = self._predict(observation, False) if by_predict else q.argmax()
@@ -174,7 +194,7 @@ class Player:
             (
                 episode.earned,
                 len(episode.actions),
-                episode.q[0, episode.actions[0]],
+                _start_q(episode),
                 (episode.rewards * self._model.gamma ** np.arange(len(episode.rewards))).sum(),
                 episode.values.max(),
                 episode.q.min(),

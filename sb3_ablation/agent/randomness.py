@@ -40,18 +40,3 @@ def private_randomness(seed: int | None) -> Iterator[None]:
         random.setstate(before[1])
         torch.set_rng_state(before[2])
         entropy_source["randbits"] = before[3]
-
-
-@contextmanager
-def noticing_randomness() -> Iterator[list[str]]:
-    """Afterwards the list names the global generators that the block drew from. They are left as they were."""
-
-    def states() -> dict[str, object]:
-        return {"numpy": np.random.random(), "random": random.random(), "torch": torch.rand(1).item()}
-
-    drawn: list[str] = []
-    with private_randomness(0):
-        untouched = states()
-    with private_randomness(0):
-        yield drawn
-        drawn += [name for name, state in states().items() if state != untouched[name]]

@@ -1,8 +1,8 @@
 """The callback that measures a DQN while it learns."""
 
-import copy
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -11,11 +11,12 @@ from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3 import DQN
 
 from sb3_ablation.agent.callbacks import NEVER, PausingCallback, budget_of
+from sb3_ablation.agent.matching import copy_drawn_task, refuse_own_vector_wrappers, wrapped_like
 from sb3_ablation.agent.playing import Player
-from sb3_ablation.agent.randomness import Purpose, noticing_randomness
+from sb3_ablation.agent.randomness import Purpose, private_randomness
 from sb3_ablation.agent.wrapper_state import Mirror, State
 from sb3_ablation.envs.spaces import as_observation
-from sb3_ablation.envs.wrapping import TaskRewards, copies_in, wrappers_of
+from sb3_ablation.envs.wrapping import TaskRewards, copies_in
 from sb3_ablation.errors import InputError
 from sb3_ablation.settings import VALIDATIONS_BY_DEFAULT, ValidationSettings
 
@@ -23,35 +24,6 @@ from sb3_ablation.settings import VALIDATIONS_BY_DEFAULT, ValidationSettings
 def weights_of(model: DQN) -> dict[str, np.ndarray]:
     """A copy of the online network's parameters and buffers."""
     return {name: np.array(tensor.cpu().numpy(), order="C") for name, tensor in model.q_net.state_dict().items()}
-
-
-def _refuse_missing_wrappers(training: gym.Env, validation: gym.Env) -> None:
-    own = set(map(type, wrappers_of(validation)))
-    for wrapper in wrappers_of(training):
-        if isinstance(wrapper, gym.ObservationWrapper | gym.ActionWrapper) and type(wrapper) not in own:
-            raise InputError(
-                f"env: training has the wrapper {type(wrapper).__name__}, and an id gives none. Pass an environment "
-                "that is wrapped alike."
-            )
-
-
-def _copy_task(source: gym.Env, target: gym.Env) -> None:
-    """For an environment whose constructor draws its task, such as a maze, if both were made from one id alike."""
-    made = [
-        each.spec and (each.spec.id, repr({"render_mode": None} | each.spec.kwargs | {"render_mode": None}))
-        for each in (source, target)
-    ]
-    if made[0] is None or made[0] != made[1]:
-        return
-    try:
-        vars(target).update(
-            copy.deepcopy({name: value for name, value in vars(source).items() if name != "render_mode"})
-        )
-    except (TypeError, copy.Error) as error:
-        raise InputError(
-            f"env: its constructor draws random numbers, and the training environment cannot be copied ({error}). "
-            "Draw the task in `reset`, from `self.np_random`, or give the constructor a seed."
-        ) from None
 
 
 class ValidationCallback(PausingCallback):
@@ -83,9 +55,10 @@ class ValidationCallback(PausingCallback):
         self.settings = ValidationSettings.parse({"every": every, "episodes": episodes, "epsilon": epsilon})
         if unit not in ("episodes", "steps", None):
             raise InputError(f"unit: should be 'episodes' or 'steps' (got {unit!r}).")
-        with noticing_randomness() as draws:
-            self.env = gym.make(env) if isinstance(env, str) else env() if callable(env) else env
-        self._is_drawn, self._is_bare = bool(draws), isinstance(env, str)
+        self._make = partial(gym.make, env) if isinstance(env, str) else env if callable(env) else None
+        with private_randomness(None if self._make is None else 0):
+            self.env: Any = env if self._make is None else self._make()
+        self._is_bare = isinstance(env, str)
         self.is_built_like_training = False  # a trial says so, and all of its wrappers' attributes are then copied
         if not isinstance(self.env, gym.Env):
             raise InputError(f"env: validation needs one Gymnasium environment, not a {type(self.env).__name__}.")
@@ -110,9 +83,10 @@ class ValidationCallback(PausingCallback):
         if not copies and any(self.training_env.env_is_wrapped(NormalizeObservation)):
             raise InputError("env: validation cannot read NormalizeObservation in another process. Use VecNormalize.")
         if copies and self._is_bare:
-            _refuse_missing_wrappers(copies[0], self.env)
-        if copies and self._is_drawn:
-            _copy_task(copies[0].unwrapped, self.env.unwrapped)
+            self.env = wrapped_like(copies[0], self.env, self.model)
+        self._player = Player(self.model, self.env)
+        if copies and not self.is_built_like_training:
+            copy_drawn_task(copies[0].unwrapped, self.env.unwrapped, self._make)
         self._mirror = Mirror(copies[0], self.env, self.is_built_like_training) if copies else None
         tasks, step = list(filter(None, map(TaskRewards.inside, copies))), self.model.num_timesteps
         self._episode_starts = {task: min(self._episode_starts.get(task, step), step) for task in tasks}
@@ -123,7 +97,7 @@ class ValidationCallback(PausingCallback):
         return [] if self._mirror is None else self._mirror.state()
 
     def _on_training_start(self) -> None:
-        self._player = Player(self.model, self.env)
+        refuse_own_vector_wrappers(self.model)
         self._follow_training_env()
         budget_unit, budget = budget_of(self.model)
         self._unit = self._asked_unit or budget_unit

@@ -1,10 +1,14 @@
 """What wrappers learn in training, such as running statistics, as plain data for validation and for the disk."""
 
 import base64
+import copy
 import sys
 from collections import deque
 from collections.abc import Sequence
+from enum import Enum
 from functools import reduce
+from inspect import ismemberdescriptor
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +18,7 @@ from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_ablation.agent.known_code import is_library_class
-from sb3_ablation.envs.wrapping import wrappers_of
+from sb3_ablation.envs.wrapping import envs_within
 from sb3_ablation.errors import InputError
 
 # The attributes of each wrapper that can have state, from the outermost in. It is JSON, and names no code to run.
@@ -36,6 +40,9 @@ def _pack(value: Any, depth: int) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         data = base64.b64encode(value.tobytes()).decode()
         return ["array" if isinstance(value, np.ndarray) else "number", value.dtype.str, list(value.shape), data]
+    kind, home = type(value), type(value).__module__.partition(".")[0]
+    if isinstance(value, Enum):
+        return ["member", kind.__module__, kind.__qualname__, value.name]
     if isinstance(value, _SCALARS):
         return value
     if isinstance(value, bytes):
@@ -48,21 +55,32 @@ def _pack(value: Any, depth: int) -> Any:
         return ["dict", [[_pack(key, depth + 1), _pack(part, depth + 1)] for key, part in value.items()]]
     if type(value) in _SEQUENCES.values():
         return [type(value).__name__, [_pack(each, depth + 1) for each in value], getattr(value, "maxlen", None)]
-    kind, home = type(value), type(value).__module__.partition(".")[0]
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return ["fields", kind.__module__, kind.__qualname__, _pack(tuple(value), depth)]
     is_plumbing = home in sys.stdlib_module_names or (is_library_class(kind) and kind.__name__ != "RunningMeanStd")
-    if is_plumbing or not hasattr(value, "__dict__"):
+    if (is_plumbing and kind is not SimpleNamespace) or not (hasattr(value, "__dict__") or _slots(value)):
         raise _NotData
     return ["object", kind.__module__, kind.__qualname__, _attributes(value, depth + 1)]
 
 
+def _slots(thing: object) -> dict[str, Any]:
+    names = (name for kind in type(thing).__mro__ for name, each in vars(kind).items() if ismemberdescriptor(each))
+    return {name: getattr(thing, name) for name in names if hasattr(thing, name) and not name.startswith("__")}
+
+
 def _attributes(thing: object, depth: int = 0) -> dict[str, Any]:
     packed = {}
-    for name, value in vars(thing).items():
+    for name, value in (getattr(thing, "__dict__", {}) | _slots(thing)).items():
         try:
             packed[name] = _pack(value, depth)
         except _NotData:  # a function, a generator or a file, which the other environment has of its own
             continue
     return packed
+
+
+def _class(module: str, name: str, existing: Any) -> Any:
+    is_like = type(existing).__qualname__ == name
+    return type(existing) if is_like else reduce(getattr, name.split("."), sys.modules[module])
 
 
 def _unpack(packed: Any, existing: Any = None) -> Any:
@@ -86,8 +104,13 @@ def _unpack(packed: Any, existing: Any = None) -> Any:
                 restored[key] = _unpack(part, before.get(key))
             return restored
         case ["object", module, name, attributes]:
-            kind = reduce(getattr, name.split("."), sys.modules[module]) if existing is None else type(existing)
-            return _restore(object.__new__(kind) if existing is None else existing, attributes)  # type: ignore[arg-type]
+            kind = _class(module, name, existing)
+            # A copy, since the two environments may have been given one object.
+            return _restore(copy.copy(existing) if type(existing) is kind else kind.__new__(kind), attributes)
+        case ["fields", module, name, values]:
+            return tuple.__new__(_class(module, name, existing), _unpack(values, existing))
+        case ["member", module, name, member]:
+            return _class(module, name, existing)[member]
         case [kind, items, longest]:
             earlier = (
                 list(existing)
@@ -100,7 +123,9 @@ def _unpack(packed: Any, existing: Any = None) -> Any:
 
 
 def _restore(thing: Any, attributes: dict[str, Any]) -> Any:
-    vars(thing).update({name: _unpack(packed, vars(thing).get(name)) for name, packed in attributes.items()})
+    existing = getattr(thing, "__dict__", {}) | _slots(thing)
+    for name, packed in attributes.items():
+        object.__setattr__(thing, name, _unpack(packed, existing.get(name)))
     return thing
 
 
@@ -110,7 +135,8 @@ def _normalises(wrapper: gym.Wrapper) -> bool:
 
 def stateful_wrappers(env: gym.Env) -> list[Any]:
     """The libraries' other wrappers forget everything at a reset."""
-    return [each for each in wrappers_of(env) if _normalises(each) or not is_library_class(type(each))]
+    wrappers = (each for each in envs_within(env) if isinstance(each, gym.Wrapper))
+    return [each for each in wrappers if _normalises(each) or not is_library_class(type(each))]
 
 
 def capture(wrappers: Sequence[Any]) -> State:

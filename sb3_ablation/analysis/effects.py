@@ -64,7 +64,7 @@ class Effect:
     @property
     def seeds_to_settle(self) -> int | None:
         """For an inconclusive effect. An interval narrower than the margin either excludes zero or lies inside it."""
-        reaches = [(each.high - each.low) / 2 for each in (self.estimate, *self.levels.values()) if each.has_interval]
+        reaches = [each.high / 2 - each.low / 2 for each in (self.estimate, *self.levels.values()) if each.has_interval]
         if self.verdict != INCONCLUSIVE or self.margin is None or not reaches or not math.isfinite(max(reaches)):
             return None
         return seeds_for(max(reaches), self.n, self.margin / 2)

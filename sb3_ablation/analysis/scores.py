@@ -57,9 +57,17 @@ def q_readings(trial: Trial) -> np.ndarray:
 
 
 def trained_q_readings(trial: Trial) -> np.ndarray:
-    """Random initial weights say nothing about a variant."""
+    """Random initial weights say nothing about a variant, and neither does a Q that is still falling from theirs."""
     readings = q_readings(trial)
-    return readings[readings["updates"] > 0] if readings is trial.validations else readings
+    if readings is not trial.validations:
+        return readings
+    trained, untrained = readings[readings["updates"] > 0], readings[readings["updates"] == 0]
+    if not len(trained) or not len(untrained):
+        return trained
+    with np.errstate(invalid="ignore"):
+        fall = column(untrained, "max_q")[0] - column(trained, "max_q")
+        usual = np.median(fall)
+        return trained[np.argmax(np.abs(fall) >= usual / 2) :] if usual > 0 else trained
 
 
 def _lowest_q(readings: np.ndarray) -> np.ndarray:

@@ -58,4 +58,12 @@ def misfits(
             found["threshold"] = why
         if (scale.get("margin") or 0) >= high - low:
             found["margin"] = why
+    elif facts is not None and facts.rewards is not None:  # another time limit leaves the sign of a return
+        has_gains, has_costs = facts.rewards[1] > 0, facts.rewards[0] < 0
+        why = f"its returns are never {'negative' if has_gains else 'positive'}"
+        if stated and ((stated[0] >= 0 and not has_gains) or (stated[1] <= 0 and not has_costs)):
+            found["score_range"] = why
+        threshold = scale.get("threshold")
+        if threshold is not None and not (has_gains if threshold > 0 else has_costs):
+            found["threshold"] = why
     return found

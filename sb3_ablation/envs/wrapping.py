@@ -1,6 +1,7 @@
 """Looking into an environment's wrappers, and the wrappers that this package adds."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any, Self, SupportsFloat
 
 import gymnasium as gym
@@ -16,6 +17,15 @@ Outcome = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 def wrappers_of(env: gym.Env) -> list[Any]:
     """From the outermost in."""
     return [env, *wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
+def envs_within(env: gym.Env, depth: int = 3) -> Iterator[gym.Env]:
+    """Its wrappers, its core, and likewise any environment that the core holds."""
+    yield from (*wrappers_of(env), env.unwrapped)
+    for value in vars(env.unwrapped).values() if depth else ():
+        for each in value[:100] if isinstance(value, list | tuple) else [value]:
+            if isinstance(each, gym.Env):
+                yield from envs_within(each, depth - 1)
 
 
 def copies_in(vector_env: Any) -> list[gym.Env]:

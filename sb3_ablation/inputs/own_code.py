@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from sb3_ablation.envs.making import import_registering, registering_again
 from sb3_ablation.envs.names import POLICIES_FOLDER, look_in_current_folder
 from sb3_ablation.inputs.digests import KINDS, Inputs, distribution_of
+from sb3_ablation.inputs.patches import Patch, noting_patches
 from sb3_ablation.inputs.places import LIBRARIES, own_file_of
 from sb3_ablation.inputs.policies import TRIED_ARGUMENTS, WHOLE_PACKAGE
 from sb3_ablation.inputs.recording import Recorder
@@ -19,6 +20,7 @@ class _Imported(NamedTuple):
     modules: dict[str, Any]
     search_path: list[str]
     recorder: Recorder
+    patches: list[Patch]
 
 
 _libraries: set[str] = {"__main__", "__mp_main__"}  # the loaded modules that are known not to be the user's
@@ -61,6 +63,11 @@ def _is_third_party(package: str) -> bool:
     )
 
 
+def _is_installed(module: str) -> bool:
+    top = _top(module)
+    return _is_third_party(top) and top in sys.modules and own_file_of(sys.modules[top]) is None
+
+
 class OwnCode:
     """`names` are what the trial's settings import. After `running`, `inputs` and `versions` are the trial's."""
 
@@ -79,30 +86,37 @@ class OwnCode:
         recorder = Recorder(mirror)
         with apart_from_loaded_modules():
             imported = _kept.pop(self.names, None)
+            patches = [] if imported is None else imported.patches
             try:
                 with recorder.listening(), registering_again():
-                    imported = self._import(imported, recorder, importing)
+                    imported = self._import(imported, recorder, importing, patches)
                     yield
                 # A module that has read something since may keep it, and the next trial's read would go unseen.
                 if recorder.size() == imported.recorder.size():
                     _kept[self.names] = imported
             finally:
+                for patch in patches:
+                    patch.set(patch.before)
                 for path in files:
                     recorder.note_file(path.absolute())
                 self._sum_up(recorder, _own_modules())
 
-    def _import(self, kept: _Imported | None, recorder: Recorder, importing: Callable[[], Any]) -> _Imported:
+    def _import(
+        self, kept: _Imported | None, recorder: Recorder, importing: Callable[[], Any], patches: list[Patch]
+    ) -> _Imported:
         if kept is not None:
             sys.modules.update(kept.modules)
             sys.path[:] = kept.search_path
             recorder.copy_from(kept.recorder)
+            for patch in patches:
+                patch.set(patch.after)
             return kept
-        with importing():
+        with noting_patches(patches, _is_installed), importing():
             for name in self.names:
                 import_registering(name)
         record = Recorder()
         record.copy_from(recorder)
-        return _Imported(_own_modules(), list(sys.path), record)
+        return _Imported(_own_modules(), list(sys.path), record, patches)
 
     def policy_inputs(self, policy: str, arguments: Collection[str]) -> list[str]:
         """What the trial takes from `custom_policies`."""

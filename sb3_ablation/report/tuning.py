@@ -70,6 +70,8 @@ def _survival_sentence(found: Survival) -> str:
         return f"{tuned.name} {found.verdict}: {sizes}."
     if shared.sign and not shared.is_negligible:
         return f"Whether {tuned.name} survives is inconclusive: {sizes}."
+    if tuned.sign and not tuned.is_negligible:
+        return f"{tuned.name} shows only with tuning: {sizes}."
     return f"{tuned.name} has no clear effect to survive: {sizes} ({tuned.verdict})."
 
 
@@ -116,8 +118,8 @@ def tuning_section(task: Task, sensitivities: Mapping[VariantRuns, Sensitivity],
     found = survivals(task.variants, final_return, task.margin, task.limit_of)
     explanation = (
         f"Each variant's setting was chosen by its mean {searches[0].score} on search seeds. Every other number in "
-        "this report comes from the reported seeds, which had no part in the choice, at that setting. A variant with more "
-        "candidates near its best is more forgiving, whether or not its best is better."
+        "this report comes from the reported seeds, which had no part in the choice, at that setting. A variant "
+        "with more candidates near its best is more forgiving, whether or not its best is better."
     )
     section = Section([*_survival_finding(task, searches, found), *_edge_finding(task, searches)])
     section.blocks += [

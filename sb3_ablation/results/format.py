@@ -153,6 +153,11 @@ def read_trial(path: Path) -> Trial:
             weights = [name for name in archive.namelist() if "/" in name]
             for name in weights:
                 archive.read(name)  # raises if the checksum is wrong
+            final, best = (
+                {name.partition("/")[2] for name in weights if name.startswith(each)} for each in ("final/", "best/")
+            )
+            if final != best:
+                raise LookupError(f"it lacks the weights {min(final ^ best)}")
             facts.setdefault("inputs", _inputs_of_format_1(facts["settings"]))
             trial = Trial(**facts, **arrays, has_snapshots=bool(weights))
     except InputError:

@@ -89,10 +89,6 @@ class Runner(ExitStack):
         def collect(workers: LocalWorkers | DaskWorkers, chosen: list[Job]) -> None:
             for job, outcome in workers.map(worker.check, chosen):
                 key = keys[job.id][0]
-                if key in found and (
-                    differing := {name for name, _ in found[key].inputs.items() ^ outcome.inputs.items()}
-                ):
-                    raise _lacking(differing)
                 self._refuse_other_inputs(outcome.inputs)
                 if isinstance(outcome, Failure) and outcome.is_bad_input:
                     raise InputError(outcome.text)

@@ -1,7 +1,6 @@
 """Check and train one trial. This runs in a worker."""
 
 import math
-from collections.abc import Iterator
 from contextlib import closing
 from itertools import pairwise
 
@@ -18,7 +17,7 @@ from sb3_ablation.agent.randomness import private_randomness as private_randomne
 from sb3_ablation.agent.routes import choose_path, why_torch
 from sb3_ablation.agent.torch_network import torch_q_values
 from sb3_ablation.agent.validation import ValidationCallback
-from sb3_ablation.envs.wrapping import time_limit_of, wrappers_of
+from sb3_ablation.envs.wrapping import envs_within, time_limit_of
 from sb3_ablation.errors import InputError
 from sb3_ablation.results.format import TRAINING_COLUMNS, Snapshot, Trial, as_records
 from sb3_ablation.settings import TrialSettings
@@ -61,16 +60,8 @@ def _validation(settings: TrialSettings, env: gym.Env) -> ValidationCallback:
     return validation
 
 
-def _envs_within(env: gym.Env, depth: int = 3) -> Iterator[gym.Env]:
-    yield from (*wrappers_of(env), env.unwrapped)
-    for value in vars(env.unwrapped).values() if depth else ():
-        for each in value[:100] if isinstance(value, list | tuple) else [value]:
-            if isinstance(each, gym.Env):
-                yield from _envs_within(each, depth - 1)
-
-
 def _modules_behind(env: gym.Env, model: DQN) -> set[str]:
-    kinds = set(map(type, [*_envs_within(env), *model.policy.modules()]))
+    kinds = set(map(type, [*envs_within(env), *model.policy.modules()]))
     return {base.__module__ for kind in kinds for base in kind.__mro__}
 
 

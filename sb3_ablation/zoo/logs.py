@@ -6,6 +6,7 @@ import os
 import re
 import zipfile
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -168,10 +169,18 @@ def _frames_per_step(wrappers: Any) -> int:
     return frames
 
 
+def _first_lines(path: Path) -> list[bytes]:
+    with path.open("rb") as file:
+        return file.read(4096).splitlines()[:12]
+
+
 def _monitor_files(folder: Path) -> tuple[list[Path], list[Path]]:
     """The run's own, and the others. The zoo numbers one for each environment copy, so any beside those is a backup."""
     paths = sorted(path for path in folder.glob("*monitor.csv") if not path.name.startswith("."))
-    own = [path for path in paths if re.fullmatch(r"(0|[1-9]\d*)\.monitor\.csv", path.name)]
+    own = list(takewhile(paths.__contains__, (folder / f"{number}.monitor.csv" for number in count())))
+    # Two environment copies never log the same times.
+    starts = [_first_lines(path) for path in own]
+    own = [path for index, path in enumerate(own) if starts[index] not in starts[:index] or len(starts[index]) < 12]
     own = own or [path for path in paths if path.name == "monitor.csv"]
     if not own and len(paths) > 1:
         raise InputError(f"its monitor files are not named 0.monitor.csv and so on, so {paths[1].name} may be a backup")

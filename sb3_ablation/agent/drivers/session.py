@@ -113,6 +113,7 @@ class Session:
         lists = [(each.callbacks, ()) for each in callbacks if is_plain_list(each)]  # type: ignore[attr-defined]
         learner.also_watch([*lists, *self._driver.watched])
         self._planned_for = learner.bindings
+        learner.notice_changes()  # a reset may have run the user's code
 
     def _reset_env(self) -> None:
         model = self._model
