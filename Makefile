@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN = .venv/bin
 ABLATE = $(BIN)/sb3-ablation
-ZOO_TASKS = env=[CartPole-v1, Acrobot-v1, MountainCar-v0, LunarLander-v3]
+ZOO_TASKS = CartPole-v1, Acrobot-v1, MountainCar-v0
+TUNED = --set 'tune.over.learning_rate=[3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2]'
 
 .PHONY: study test lint bench reference
 
@@ -24,12 +25,16 @@ bench: .venv/installed-dev .venv-jax/installed
 # Rebuilds reports/reference. A trial that is already in results/ is not trained again.
 reference: .venv/installed-dev
 	for grid in default released appendix; do $(ABLATE) run --grid $$grid --seeds 100 || exit; done
-	for grid in controls triad extensions; do $(ABLATE) run --grid $$grid --seeds 30 || exit; done
-	for grid in quick tutorial tabular counterexample classic-control; do $(ABLATE) run --grid $$grid || exit; done
-	$(ABLATE) run --grid zoo-ablation --set '$(ZOO_TASKS)'
-	$(ABLATE) run --grid zoo-parity --seeds 30
-	for grid in default released appendix controls triad extensions quick tutorial tabular counterexample \
-		classic-control zoo-ablation zoo-parity; do $(ABLATE) report results/$$grid --out reports/reference/$$grid || exit; done
+	for grid in fair quick tabular counterexample classic-control; do $(ABLATE) run --grid $$grid || exit; done
+	for grid in triad zoo-parity; do $(ABLATE) run --grid $$grid --seeds 30 || exit; done
+	$(ABLATE) run --grid controls --seeds 30 $(TUNED) --set tune.seeds=30
+	$(ABLATE) run --grid extensions --seeds 30 $(TUNED) --set steps=20000
+	$(ABLATE) run --grid tutorial $(TUNED) --set tune.seeds=5
+	$(ABLATE) run --grid triad --seeds 30 $(TUNED) --set steps=12500 --set n_steps=1 --set validation.every=125 \
+		--out results/triad-tuned
+	$(ABLATE) run --grid zoo --set 'env=[$(ZOO_TASKS), LunarLander-v3]'
+	$(ABLATE) run --grid zoo-ablation --set 'env=[$(ZOO_TASKS)]'
+	for name in $$(ls reports/reference); do $(ABLATE) report results/$$name --out reports/reference/$$name || exit; done
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

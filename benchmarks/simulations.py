@@ -93,7 +93,7 @@ def main(repeats: int = 10_000) -> None:
     for name, noise in NOISES.items():
         print(name)
         for rival in (CANDIDATES, 1):
-            print(f"  false effects against {rival} candidates:", *false_effects(noise, rival, repeats))
+            print(f"  false effects against {rival} candidates:", *false_effects(noise, rival, 5 * repeats))
         print("  interval at the chosen and at the best settings:", *tuned_coverage(noise, repeats))
         print("  band:", band_coverage(noise, repeats // 2))
         for effect in (-2, 0, 2):

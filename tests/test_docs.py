@@ -64,6 +64,10 @@ def test_your_own_environment_and_policy():
     assert "small_start:SmallStart" in Path("reports/corridor/report.md").read_text("utf-8")
 
 
+def test_fair_comparisons():
+    assert "learning_rate" in follow("tuning.md") and "Tuning" in Path("reports/tuned/report.md").read_text("utf-8")
+
+
 def test_the_reference_pages():
     assert "compiled driver, compiled network" in follow("agent.md")
     assert follow("grids.md") == "10 variants\n"
