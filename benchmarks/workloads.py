@@ -57,14 +57,29 @@ AGAINST_PEERS = {
     "Z until the buffer is full": replace(Z.changed(steps=50_000), step_reward=None, jax_seeds=(1,)),
     "SB3's defaults": SB3_DEFAULTS,
     "S with a per-step callback": replace(S, callback=True),
-    "A torch policy (Tanh)": _SHORT.changed(**{"policy_kwargs.activation_fn": "Tanh"}),
+    **{
+        f"S with {name}": S.changed(**{"policy_kwargs.activation_fn": name})
+        for name in ("Tanh", "ELU", "LeakyReLU", "GELU", "SiLU")
+    },
+    "S with AdamW": S.changed(**{"policy_kwargs.optimizer_class": "torch.optim.AdamW"}),
+    "S with centred RMSprop, momentum and weight decay": replace(S, step_reward=None).changed(
+        **{
+            "policy_kwargs.optimizer_class": "torch.optim.RMSprop",
+            "policy_kwargs.optimizer_kwargs": {"centered": True, "momentum": 0.5, "weight_decay": 1e-4},
+        }
+    ),
+    "A torch policy (Softsign)": _SHORT.changed(**{"policy_kwargs.activation_fn": "Softsign"}),
     "CnnPolicy on Pong": Workload(_ATARI).changed(),
     "Four environments": replace(_SHORT.changed(steps=6000), n_envs=4),
 }
 
+_RULES = "sb3_ablation.agent.compiled.rules"  # named like this, they are called as a user's are
 # Each is set beside S.
 SWITCHES = {
     **{f"bootstrap: {name}": {"bootstrap": name} for name in ("online", "double", "inverse_double", "mean")},
+    **{f"bootstrap: {name}": {"bootstrap": name} for name in ("mellowmax", "expected_sarsa")},
+    **{f"own bootstrap: {name}": {"bootstrap": f"{_RULES}:{name}"} for name in ("target", "double")},
+    "own loss: huber": {"loss": f"{_RULES}:huber"},
     **{f"sampling: {name}": {"sampling": name} for name in ("newest", "prioritized")},
     **{f"optimizer: {name}": {"optimizer": name} for name in ("rmsprop", "sgd")},
     **{name: {"policy": name} for name in ("LayerNormPolicy", "DuelingPolicy")},

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sb3_ablation.agent.dqn import AblationDQN as AblationDQN
+    from sb3_ablation.agent.periodic import PeriodicCallback as PeriodicCallback
+    from sb3_ablation.agent.periodic import ResetLayers as ResetLayers
     from sb3_ablation.agent.validation import ValidationCallback as ValidationCallback
     from sb3_ablation.errors import InputError as InputError
     from sb3_ablation.grids.loading import load_grid as load_grid
@@ -12,14 +14,16 @@ if TYPE_CHECKING:
     from sb3_ablation.results.loading import load_results as load_results
     from sb3_ablation.running.run import run_grid as run_grid
     from sb3_ablation.training.stored_agents import load_model as load_model
-    from sb3_ablation.zoo.importing import import_zoo as import_zoo
+    from sb3_ablation.zoo_logs.importing import import_zoo as import_zoo
 
 # Imported on first use, because torch takes seconds to load and most commands never need it.
 _HOMES = {
     "AblationDQN": "agent.dqn",
     "InputError": "errors",
+    "PeriodicCallback": "agent.periodic",
+    "ResetLayers": "agent.periodic",
     "ValidationCallback": "agent.validation",
-    "import_zoo": "zoo.importing",
+    "import_zoo": "zoo_logs.importing",
     "load_grid": "grids.loading",
     "load_model": "training.stored_agents",
     "load_results": "results.loading",

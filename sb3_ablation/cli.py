@@ -143,7 +143,7 @@ def import_zoo(
     out: Annotated[Path, Option(metavar="DIR", help="The results folder to write.")],
 ) -> None:
     """Read RL Zoo logs into results for `report` and `export`."""
-    from sb3_ablation.zoo import importing
+    from sb3_ablation.zoo_logs import importing
 
     manifest = importing.import_zoo(folder, out)
     for note in manifest.notes:

@@ -91,7 +91,7 @@ def test_a_stray_vector_is_caught_where_checks_are_on():
     with model.bound() as learner:
         learner.compiled.layers[0]["output"]["rows"] = 1
         with pytest.raises(LayoutError, match="output"):
-            check_layout(learner.agent, learner.compiled.layers)
+            check_layout(learner.agent, learner.compiled.layout)
         if os.environ.get("NUMBA_BOUNDSCHECK"):
             with pytest.raises(IndexError):
                 learner.compiled.train(1)

@@ -12,7 +12,7 @@ import pytest
 from folders import COMMAND
 
 from sb3_ablation import load_grid
-from sb3_ablation.settings import Switches
+from sb3_ablation.switches import Switches
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.usefixtures("here")
@@ -62,6 +62,13 @@ def test_the_tutorial():
 def test_your_own_environment_and_policy():
     assert "path: gymnasium driver, compiled network" in follow("your-own.md")
     assert "small_start:SmallStart" in Path("reports/corridor/report.md").read_text("utf-8")
+
+
+def test_your_own_idea():
+    printed = follow("own-idea.md")
+    assert "Slow" not in printed and "compiled driver, compiled network" in printed
+    report = Path("reports/idea/report.md").read_text("utf-8")
+    assert all(each in report for each in ("wary vs double", "caution=", "final spread", "Final head_size"))
 
 
 def test_fair_comparisons():

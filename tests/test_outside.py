@@ -10,9 +10,9 @@ import yaml
 
 from sb3_ablation import import_zoo, load_grid, load_results, run_grid
 from sb3_ablation.analysis import scores
-from sb3_ablation.analysis.study import INTERVALS, PUBLISHED, Arm, arms_in
 from sb3_ablation.analysis.tasks import scores_of
-from sb3_ablation.zoo.published import HYPERPARAMETERS
+from sb3_ablation.studies.lang2019.protocol import INTERVALS, PUBLISHED, Arm, arms_in
+from sb3_ablation.zoo_settings.published import HYPERPARAMETERS
 
 pytestmark = pytest.mark.outside
 

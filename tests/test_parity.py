@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
 
 from custom_policies import DuelingPolicy, LayerNormPolicy, LinearPolicy, StudyPolicy, TabularPolicy
 from sb3_ablation import AblationDQN, ValidationCallback
@@ -126,8 +128,8 @@ def test_policies_and_options(engine, observations, policy, changes):
         (lambda: Noise(spaces.Dict(a=spaces.Discrete(3), b=spaces.Box(0, 1, (2,)))), "MultiInputPolicy", {}, "torch"),
         (lambda: Noise(spaces.Box(0, 255, (36, 36, 1), np.uint8)), "CnnPolicy", {"optimizer": "sgd"}, "torch"),
         (lambda: Noise(spaces.MultiDiscrete([2, 3])), "MlpPolicy", {}, "torch"),
-        (Noise, "MlpPolicy", {"policy_kwargs": {"activation_fn": torch.nn.Tanh}}, "torch"),
-        (Noise, "MlpPolicy", {"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1}}}, "torch"),
+        (Noise, "MlpPolicy", {"policy_kwargs": {"activation_fn": torch.nn.Softsign}}, "torch"),
+        (Noise, "MlpPolicy", {"policy_kwargs": {"optimizer_kwargs": {"amsgrad": True}}}, "torch"),
     ],
 )
 def test_what_borrows_sb3s_collection(env, policy, changes, network):
@@ -168,7 +170,7 @@ def test_a_whole_run_equals_sb3s(engine, changes):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 def test_cuda(tmp_path):
     assert filled(Noise(), device="auto").device.type == "cpu"
-    model = filled(Noise(), device="auto", policy_kwargs={"activation_fn": torch.nn.Tanh})
+    model = filled(Noise(), device="auto", policy_kwargs={"activation_fn": torch.nn.Softsign})
     assert model.device.type == "cuda" and model.training_path.network == "torch"
     assert_same_updates(model, stock_twin(model))
 
@@ -180,3 +182,42 @@ def test_cuda(tmp_path):
     model.learn(60, validation).save(tmp_path / "model")
     assert model.device.type == "cuda" and np.isfinite([row["max_q"] for row in validation.history]).all()
     np.testing.assert_array_equal(weights(AblationDQN.load(tmp_path / "model").q_net), weights(model.q_net))
+
+
+@pytest.mark.parametrize("policy", ["MlpPolicy", "LayerNormPolicy", "DuelingPolicy"])
+@pytest.mark.parametrize(
+    "activation", [nn.Tanh, nn.ELU, nn.LeakyReLU, nn.GELU, nn.SiLU, partial(nn.GELU, "tanh"), partial(nn.ELU, 0.3)]
+)
+def test_activations(policy, activation):
+    keywords = {"activation_fn": activation, "net_arch": [70, 19]}
+    model = filled(Noise(5, 3), policy, optimizer="sgd", learning_rate=0.05, batch_size=70, policy_kwargs=keywords)
+    assert model.training_path.network == "compiled"
+    assert_same_updates(model, stock_twin(model), updates=3)
+
+
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.ELU, nn.LeakyReLU, nn.GELU, nn.SiLU])
+def test_activations_over_their_whole_range(activation):
+    model = small(Noise(1, 1), policy_kwargs={"activation_fn": activation, "net_arch": [1]})
+    for layer in model.q_net.q_net[::2]:
+        layer.weight.data[:], layer.bias.data[:] = 1, 0
+    values = torch.tensor([sign * 10.0**power for sign in (-1, 1) for power in np.arange(-6, 12, 0.1)] + [math.nan])
+    with model.bound() as learner:
+        ours = [learner.compiled.q_values(each)[0] for each in values.numpy()]
+    np.testing.assert_allclose(ours, activation()(values.double()), rtol=2e-6, atol=5e-7)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "options"),
+    [
+        ("adamw", {"weight_decay": 5}),
+        ("adam", {"weight_decay": 0.3}),
+        ("sgd", {"momentum": 0.9, "weight_decay": 0.3}),
+        ("sgd", {"momentum": 0.9, "nesterov": True}),
+        ("rmsprop", {"alpha": 0.95, "eps": 0.01, "centered": True}),
+        ("rmsprop", {"momentum": 0.5, "centered": True, "weight_decay": 0.1, "eps": 1e-3}),
+    ],
+)
+def test_optimiser_options(optimizer, options):
+    model = filled(Noise(), optimizer=optimizer, policy_kwargs={"net_arch": [20], "optimizer_kwargs": options})
+    assert model.training_path.network == "compiled"
+    assert_same_updates(model, stock_twin(model))

@@ -10,7 +10,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_ablation import AblationDQN, ValidationCallback
 from sb3_ablation.envs.counterexample import Counterexample
-from sb3_ablation.settings import Switches
+from sb3_ablation.switches import Switches
 
 
 @pytest.fixture(params=NETWORKS)
@@ -261,7 +261,7 @@ def test_every_switch_survives_save_and_load(tmp_path):
         "exploration_delay_steps": 3,
         "engine": "gymnasium",
     }
-    assert switches.keys() == Switches.model_fields.keys()
+    assert {*switches, "bootstrap_kwargs", "loss_kwargs"} == Switches.model_fields.keys()
     small(**switches).save(tmp_path / "model")
     loaded = AblationDQN.load(tmp_path / "model", gym.make("CartPole-v1"))
     assert {name: getattr(loaded, name) for name in switches} == switches

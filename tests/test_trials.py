@@ -74,7 +74,7 @@ def train(tmp_path):
         ({"env": "Shifted-v0"}, "gymnasium driver"),
         ({"wrappers": [{"gymnasium.wrappers:ClipReward": {"max_reward": 0.5}}]}, "gymnasium driver"),
         ({"env": "Parts-v0", "validation": {"states": {"s": {"a": 1, "b": [0, 1]}}}}, "vector driver, torch"),
-        ({"agent": {"policy_kwargs": {"activation_fn": "Tanh"}}}, "vector driver, torch"),
+        ({"agent": {"policy_kwargs": {"activation_fn": "Softsign"}}}, "vector driver, torch"),
         *(({"env": "Spaces-v0", "env_kwargs": {"name": name}}, "") for name in ("dict", "multi", "square")),
         (ATARI, "vector driver, torch"),
     ],

@@ -17,8 +17,8 @@ from stable_baselines3 import DQN
 
 from sb3_ablation import InputError, import_zoo, load_results, run_grid, write_report
 from sb3_ablation.analysis.scores import peak_q
-from sb3_ablation.zoo.hyperparameters import read_expression
-from sb3_ablation.zoo.logs import read_run
+from sb3_ablation.zoo_logs.reading import read_run
+from sb3_ablation.zoo_settings.translation import read_expression
 
 pytestmark = pytest.mark.usefixtures("here")
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

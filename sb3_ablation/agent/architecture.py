@@ -13,12 +13,46 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import nn
 from torch.optim import optimizer as optimizer_module
 
+from sb3_ablation.agent.compiled.layers import activation
+from sb3_ablation.agent.compiled.layers.kind import Layer
+from sb3_ablation.agent.compiled.network import ACTIVATION, DENSE, DUELING, HEAD, LAYER_NORM
 from sb3_ablation.agent.known_code import NotCompilable, require_known
 from sb3_ablation.agent.policies import DuelingSum
 
-OPTIMIZERS = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop, "sgd": torch.optim.SGD}
+_KINDS: dict[Any, Any] = {
+    nn.Linear: DENSE,
+    nn.LayerNorm: LAYER_NORM,
+    activation.MODULES: ACTIVATION,
+    DuelingSum: DUELING,
+}
+# The modules that may come after each kind. A layer that works in place must not follow one that needs its own output.
+_FOLLOWERS: dict[Any, tuple[type, ...]] = {
+    DENSE: (nn.LayerNorm, nn.ReLU, *activation.MODULES),
+    LAYER_NORM: (nn.ReLU, *activation.MODULES),
+    ACTIVATION: (nn.Linear,),
+    HEAD: (DuelingSum,),
+    DUELING: (),
+}
+OPTIMIZERS = {
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "rmsprop": torch.optim.RMSprop,
+    "sgd": torch.optim.SGD,
+}
 # The options that the kernels implement, or that only choose how torch computes. Any other must be off.
-_OPTIONS = {"lr", "betas", "alpha", "eps", "foreach", "fused"}
+_OPTIONS = {
+    "lr",
+    "betas",
+    "alpha",
+    "eps",
+    "foreach",
+    "fused",
+    "weight_decay",
+    "decoupled_weight_decay",
+    "momentum",
+    "nesterov",
+    "centered",
+}
 # With less, the zeros that pad the kernels' buffers would be divided by zero.
 _SMALLEST_EPSILON = 1e-12
 # Methods that build or describe a module, and that training never calls.
@@ -35,24 +69,9 @@ GLOBAL_HOOKS = [
 
 
 @dataclass
-class Layer:
-    linear: nn.Linear
-    norm: nn.LayerNorm | None = None
-
-    def tensors(self) -> dict[str, torch.Tensor]:
-        norm = {} if self.norm is None else {"gain": self.norm.weight, "shift": self.norm.bias}
-        bias = {} if self.linear.bias is None else {"bias": self.linear.bias}
-        return {"weights": self.linear.weight, **bias, **norm}
-
-    def form(self) -> tuple[Any, ...]:
-        return {name: tensor.shape for name, tensor in self.tensors().items()}, self.norm and self.norm.eps
-
-
-@dataclass
 class Architecture:
     online: list[Layer]
     target: list[Layer]
-    dueling: bool
 
 
 @cache
@@ -73,45 +92,27 @@ def _require_module(module: nn.Module, kinds: tuple[type, ...], what: str = "") 
         raise NotCompilable("the network has hooks")
 
 
-@cache
-def _is_the_dueling_sum(forward: Any) -> bool:
-    """`custom_policies` is there to be edited, so its code is tried and not trusted."""
-    outputs = torch.tensor([[1.0, -4, 9, 64], [-32, 0, 2, -0.5]])
-    return torch.allclose(forward(DuelingSum(), outputs), torch.tensor([[63.0, 58, 71], [-22.5, 9.5, 11.5]]))
-
-
-def _read_layers(network: Any, inputs: int, actions: int) -> tuple[list[Layer], bool]:
+def _read_layers(network: Any, inputs: int, actions: int) -> list[Layer]:
     _require_module(network, (QNetwork,), "the Q-network")
     _require_module(network.features_extractor, (FlattenExtractor,))
     _require_module(flatten := network.features_extractor.flatten, (nn.Flatten,))
     _require_module(network.q_net, (nn.Sequential,))
+    if (flatten.start_dim, flatten.end_dim) != (1, -1):
+        raise NotCompilable("the network flattens its own way")
     modules, layers = list(network.q_net), list[Layer]()
-    if dueling := bool(modules) and isinstance(modules[-1], DuelingSum):
-        _require_module(modules.pop(), (DuelingSum,))
-    if (flatten.start_dim, flatten.end_dim) != (1, -1) or (dueling and not _is_the_dueling_sum(DuelingSum.forward)):
-        raise NotCompilable("the network flattens or sums its own way")
+    head = max((index for index, each in enumerate(modules) if isinstance(each, nn.Linear)), default=0)
     expected: tuple[type, ...] = (nn.Linear,)
-    for module in modules:
+    for index, module in enumerate(modules):
         _require_module(module, expected)
-        if isinstance(module, nn.Linear):
-            layers.append(Layer(module))
-            expected = (nn.LayerNorm, nn.ReLU)
-        elif isinstance(module, nn.LayerNorm):
-            layers[-1].norm, expected = module, (nn.ReLU,)
-            if module.bias is None or module.weight is None or module.weight.shape != module.normalized_shape:
-                raise NotCompilable("a LayerNorm has no bias")
-        else:
-            expected = (nn.Linear,)
-    if nn.LayerNorm not in expected:
-        raise NotCompilable("the network does not end in a linear layer")
-    for layer in layers:
-        weights, *vectors = layer.tensors().values()
-        if weights.shape[1:] != (inputs,) or not len(weights) or any(each.shape != (len(weights),) for each in vectors):
-            raise NotCompilable(f"a layer with weights of shape {tuple(weights.shape)} is given {inputs} inputs")
-        inputs = len(weights)
-    if inputs != actions + dueling:
+        if isinstance(module, nn.ReLU):
+            layers[-1].rectifies, expected = True, (nn.Linear,)
+            continue
+        kind = HEAD if index == head else next(kind for known, kind in _KINDS.items() if isinstance(module, known))
+        layers.append(Layer(kind, inputs, is_first=not layers, **kind.read(module, inputs)))
+        inputs, expected = layers[-1].units, _FOLLOWERS[kind]
+    if not layers or inputs != actions:
         raise NotCompilable(f"the network has {inputs} outputs for {actions} actions")
-    return layers, dueling
+    return layers
 
 
 def _require_plain_tensors(online: list[torch.Tensor], target: list[torch.Tensor]) -> None:
@@ -137,7 +138,11 @@ def _require_plain_optimizer(optimizer: torch.optim.Optimizer, parameters: list[
     [group] = optimizer.param_groups
     if other := [name for name in optimizer.defaults if name not in _OPTIONS and group.get(name)]:
         raise NotCompilable(f"the optimiser has {other[0]}")
-    numbers = [group.get("eps", 1), group.get("alpha", 0), *group.get("betas", ())]
+    numbers = [
+        group.get("eps", 1),
+        *(group.get(name, 0) for name in ("alpha", "weight_decay", "momentum")),
+        *group.get("betas", ()),
+    ]
     if not all(isinstance(each, Real) for each in numbers) or numbers[0] < _SMALLEST_EPSILON:
         raise NotCompilable(f"the optimiser's eps is under {_SMALLEST_EPSILON}, or an option is a tensor")
     states = [optimizer.state.get(each, {}) for each in parameters]
@@ -159,14 +164,10 @@ def read_architecture(policy: DQNPolicy) -> Architecture:
     if any(getattr(each, "observation_space", None) != space for each in (policy.q_net, policy.q_net_target)):
         raise NotCompilable("the Q-network is for other observations")
     sizes = spaces.flatdim(space), spaces.flatdim(policy.action_space)
-    (online, dueling), (target, target_dueling) = (
-        _read_layers(each, *sizes) for each in (policy.q_net, policy.q_net_target)
-    )
-    if ([each.form() for each in online], dueling) != ([each.form() for each in target], target_dueling):
+    online, target = (_read_layers(each, *sizes) for each in (policy.q_net, policy.q_net_target))
+    if [each.form() for each in online] != [each.form() for each in target]:
         raise NotCompilable("the target network has another shape")
-    parameters, target_parameters = (
-        [p for layer in each for p in layer.tensors().values()] for each in (online, target)
-    )
+    parameters, target_parameters = ([p for layer in each for p in layer.tensors.values()] for each in (online, target))
     _require_plain_tensors(parameters, target_parameters)
     _require_plain_optimizer(policy.optimizer, parameters)
-    return Architecture(online, target, dueling)
+    return Architecture(online, target)

@@ -7,22 +7,25 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
-from sb3_ablation.agent.compiled.layout import Lender, scratch_matrix
+from sb3_ablation.agent.compiled.layout import BATCH_MATRICES, BATCH_VECTORS, Lender, scratch_matrix
 from sb3_ablation.agent.compiled.records import RULE
 from sb3_ablation.agent.compiled.replay import Sampling
-from sb3_ablation.agent.compiled.td import Bootstrap, Loss
 from sb3_ablation.agent.routes import as_line
 from sb3_ablation.agent.switched import SwitchedDQN
-from sb3_ablation.settings import Algorithm, updates_per_target
+from sb3_ablation.settings import updates_per_target
+from sb3_ablation.switches import Algorithm
 
 # Settings that the kernels hold as a number.
-_CHOICES = {"bootstrap": Bootstrap, "loss": Loss, "sampling": Sampling}
+_CHOICES = {"sampling": Sampling}
 
 
 def bind_rule(lend: Lender, agent: Any, model: SwitchedDQN, batch_size: int) -> None:
     rule, buffer = agent["rule"], model.replay_buffer
     assert isinstance(model.train_freq, TrainFreq) and isinstance(model.action_space, spaces.Discrete)
-    for name in Algorithm.model_fields.keys() & set(RULE.names or ()):
+    for name in Algorithm.model_fields.keys() & set(RULE.names or ()) - {
+        "bootstrap",
+        "loss",
+    }:  # `own_rules` binds those
         value = getattr(model, name)
         rule[name] = _CHOICES[name][value.upper()] if name in _CHOICES else value
     # As in SB3, the buffer sums the returns, whatever the model's own n_steps says.
@@ -51,11 +54,9 @@ def bind_rule(lend: Lender, agent: Any, model: SwitchedDQN, batch_size: int) -> 
 def bind_batch(lend: Lender, agent: Any) -> dict[str, np.ndarray]:
     size, n_actions = int(agent["rule"]["batch_size"]), int(agent["rule"]["n_actions"])
     batch: dict[str, np.ndarray] = {name: np.zeros(size, np.int64) for name in ("rows", "last_rows", "actions")}
-    batch |= {name: np.ones(size, np.float32) for name in ("returns", "discounts", "weights", "errors")}
+    batch |= {name: np.ones(size, np.float32) for name in BATCH_VECTORS}
     # One spare column, for a dueling network's value.
-    batch |= {
-        name: scratch_matrix(size, n_actions + 1) for name in ("q", "next_online_q", "next_target_q", "q_gradient")
-    }
+    batch |= {name: scratch_matrix(size, n_actions + 1) for name in BATCH_MATRICES}
     lend(agent["batch"], masses=np.zeros(size), **batch)
     return batch
 

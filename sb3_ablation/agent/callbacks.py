@@ -24,6 +24,8 @@ def monitored_episodes(infos: Any, dones: Any, step: int) -> tuple[list[int], li
 class PausingCallback(BaseCallback):
     """Acts between steps. AblationDQN calls `on_pause` and `on_episodes` directly; stock SB3 does so by `_on_step`."""
 
+    only_reads = False  # one of ours that runs no code of the user's, so the model need not be watched for changes
+
     def next_pause(self) -> tuple[int, int]:
         """The step and the episode count; training pauses at whichever comes first."""
         raise NotImplementedError
@@ -44,6 +46,8 @@ class PausingCallback(BaseCallback):
 
 
 class ProgressBar(PausingCallback):
+    only_reads = True
+
     def _on_training_start(self) -> None:
         self._unit, total = budget_of(self.model)
         self._bar = Progress()

@@ -9,24 +9,35 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_ablation.agent.architecture import GLOBAL_HOOKS, OPTIMIZERS, Architecture, Layer
+from sb3_ablation.agent.architecture import GLOBAL_HOOKS, OPTIMIZERS, Architecture
 from sb3_ablation.agent.compiled.cache import load_kernels
-from sb3_ablation.agent.compiled.layout import Lender, aligned_zeros, as_matrix, round_up, scratch_matrix, stride_of
+from sb3_ablation.agent.compiled.layers.kind import Layer
+from sb3_ablation.agent.compiled.layout import Lender, aligned_zeros, as_matrix, scratch_matrix, stride_of
+from sb3_ablation.agent.compiled.network import KINDS
 from sb3_ablation.agent.compiled.optimizers import CHUNK, Optimizer
-from sb3_ablation.agent.compiled.products import BLOCK, padded
+from sb3_ablation.agent.compiled.products import BLOCK, padded, round_up
 from sb3_ablation.agent.compiled.records import LAYER
-from sb3_ablation.agent.compiled.simd import LANES
 from sb3_ablation.agent.loans import Loans
 from sb3_ablation.agent.snapshots import Snapshot, containers_in
 
-# torch's names for the running mean of the gradient and of its square.
-_MOMENTS = {"adam": {"mean": "exp_avg", "square": "exp_avg_sq"}, "rmsprop": {"square": "square_avg"}, "sgd": {}}
 # A module's mode changes no compiled layer, and SB3 sets the learning rate before each update.
 _FREE_KEYS = ("training", "lr")
 
 
+def _moments(kind: Optimizer, options: dict[str, Any]) -> dict[str, str]:
+    """torch's name for each running sum that the optimiser keeps."""
+    if kind == Optimizer.ADAM:
+        return {"mean": "exp_avg", "square": "exp_avg_sq"}
+    wanted = {
+        ("square", "square_avg"): kind == Optimizer.RMSPROP,
+        ("mean", "grad_avg"): kind == Optimizer.RMSPROP and options["centered"],
+        ("velocity", "momentum_buffer"): options["momentum"],
+    }
+    return dict(names for names, is_kept in wanted.items() if is_kept)
+
+
 def _each_tensor(layers: list[Layer]) -> Iterator[tuple[int, str, torch.Tensor]]:
-    return ((index, *named) for index, layer in enumerate(layers) for named in layer.tensors().items())
+    return ((index, *named) for index, layer in enumerate(layers) for named in layer.tensors.items())
 
 
 class CompiledNetwork:
@@ -37,6 +48,7 @@ class CompiledNetwork:
         self._agent, self._address, self._lend = records[0], records.ctypes.data, Lender()
         self.layers = np.zeros(len(architecture.online), LAYER)
         self.loans, self._has_other_tensors = Loans(), False
+        self.layout = self.layers, architecture.online
         self._parameters = [tensor for *_, tensor in _each_tensor(architecture.online)]
         self._allocate_slots()
         self._bind_parameters()
@@ -48,20 +60,15 @@ class CompiledNetwork:
         self._lend(self._agent, observation=rows[0], next_observation=rows[1])
         self.observation, self.next_observation = rows[0].reshape(shape), rows[1].reshape(shape)
         one_hot = isinstance(policy.observation_space, spaces.Discrete)
-        self._lend(self._agent["network"], layers=self.layers, one_hot=one_hot, dueling=architecture.dueling)
+        self._lend(self._agent["network"], layers=self.layers, one_hot=one_hot)
 
     def _allocate_slots(self) -> None:
         """Give each parameter its start, rows and columns in a flat buffer."""
-        layers, size = self._architecture.online, 0
         self._slots: list[dict[str, tuple[int, int, int]]] = []
-        for layer in layers:
-            units, fan_in = layer.linear.weight.shape
-            # Rows of inner layers are padded as well, since the backward pass transposes them tile by tile.
-            rows = fan_in if layer is layers[0] else round_up(fan_in, LANES)
-            shapes = dict.fromkeys(["weights", "bias", *layer.tensors()], (1, padded(units)))
-            shapes["weights"] = (units, padded(fan_in)) if layer is layers[-1] else (rows, padded(units))
+        size = 0
+        for layer in self._architecture.online:
             self._slots.append({})
-            for name, (rows, columns) in shapes.items():
+            for name, (rows, columns) in layer.kind.slots(layer).items():
                 self._slots[-1][name] = (size, rows, columns)
                 size += rows * stride_of(columns)
         self._size = round_up(size, CHUNK)
@@ -73,9 +80,11 @@ class CompiledNetwork:
     def _view(self, flat: np.ndarray, index: int, name: str, tensor: torch.Tensor) -> np.ndarray:
         """The part of a tensor's slot that has its shape."""
         slot = self._slot(flat, index, name)
-        if name != "weights":
+        if tensor.ndim == 1:
             return slot[0, : len(tensor)]
-        return (slot if index == len(self._slots) - 1 else slot.T)[: tensor.shape[0], : tensor.shape[1]]
+        return (slot.T if self._architecture.online[index].kind.stores_transposed else slot)[
+            : tensor.shape[0], : tensor.shape[1]
+        ]
 
     def _bind_parameters(self) -> None:
         roles = {"online": self._architecture.online, "target": self._architecture.target, "gradient": []}
@@ -88,17 +97,23 @@ class CompiledNetwork:
                 self.loans.add(place[-1], self._view(flat, *place))
 
     def _bind_optimizer(self) -> None:
+        self._agent["optimizer"] = 0
         optimizer, fields = self.policy.optimizer, self._agent["optimizer"]
-        kind = next(name for name, known in OPTIMIZERS.items() if type(optimizer) is known)
+        name = next(name for name, known in OPTIMIZERS.items() if type(optimizer) is known)
+        kind = Optimizer[name.upper().replace("ADAMW", "ADAM")]
         options, places = optimizer.param_groups[0], list(_each_tensor(self._architecture.online))
         beta1, beta2 = options.get("betas", (0.0, options.get("alpha", 0.0)))
-        self._lend(fields, kind=Optimizer[kind.upper()], beta1=beta1, beta2=beta2, epsilon=options.get("eps", 0))
-        moments = {field: aligned_zeros(self._size) for field in _MOMENTS[kind]}
-        steps = np.zeros(len(places), np.float32)
+        self._lend(fields, kind=kind, beta1=beta1, beta2=beta2, epsilon=options.get("eps", 0))
+        self._lend(fields, weight_decay=options["weight_decay"], decoupled=options.get("decoupled_weight_decay", False))
+        if kind != Optimizer.ADAM:
+            self._lend(fields, momentum=options["momentum"], nesterov=kind == Optimizer.SGD and options["nesterov"])
+        keys = _moments(kind, options)
+        moments, steps = {field: aligned_zeros(self._size) for field in keys}, np.zeros(len(places), np.float32)
         for position, place in enumerate(places if moments else ()):
-            slots = {key: self._view(moments[field], *place) for field, key in _MOMENTS[kind].items()}
+            slots = {} if kind == Optimizer.SGD else {"step": steps[position, ...]}
+            slots |= {key: self._view(moments[field], *place) for field, key in keys.items()}
             state = optimizer.state[place[-1]]
-            for key, slot in {"step": steps[position, ...], **slots}.items():
+            for key, slot in slots.items():
                 if key not in state:
                     state[key] = torch.zeros(slot.shape, dtype=torch.float32)
                 self.loans.add(state[key], slot)
@@ -112,33 +127,35 @@ class CompiledNetwork:
     def make_room(self, lend: Lender) -> None:
         """Allocate the activations of a batch."""
         layers, rows = self._architecture.online, int(self._agent["rule"]["batch_size"])
-        inputs = scratch_matrix(rows, layers[0].linear.weight.shape[1])
-        for index, (layer, fields) in enumerate(zip(layers, self.layers, strict=True)):
-            units, fan_in = layer.linear.weight.shape
-            output = scratch_matrix(rows, units)
-            arrays = {"input": inputs, "output": output, "delta": scratch_matrix(rows, units)}
-            arrays |= {"delta_transposed": scratch_matrix(units, rows), "gradient_transposed": scratch_matrix(0, 1)}
-            if layer is not layers[-1] and len(layers[index + 1].linear.weight) <= BLOCK:
-                # A product of one block reads each activation just before it writes its derivative. In one
-                # array they take half the cache.
-                arrays["delta"] = output
-            if layer is layers[-1]:
-                self._q = output[0, : self._agent["rule"]["n_actions"]]
-                lend(self._agent["batch"], q=output, q_gradient=arrays["delta"])
-            else:
-                arrays["input_transposed"] = scratch_matrix(fan_in, rows)
-                if layer is not layers[0]:
-                    arrays["weights_transposed"] = scratch_matrix(units, fan_in)
-                    # Deeper layers are sparser. With a large batch, skipping their zeros repays one more transpose.
-                    if rows >= BLOCK and layer.norm is None:
-                        arrays["gradient_transposed"] = scratch_matrix(units, fan_in)
-            if layer.norm is not None:
-                arrays |= {"normalised": scratch_matrix(rows, units), "inverse_deviation": np.zeros(rows, np.float32)}
-                arrays["real_units"] = (np.arange(padded(units)) < units).astype(np.float32)[None]
-                lend(fields, has_norm=True, norm_epsilon=layer.norm.eps)
-            lend(fields, fan_in=fan_in, units=units, has_bias=layer.linear.bias is not None, **arrays)
-            inputs = output
-        lend(self._agent["network"], ones=np.ones((1, padded(rows)), np.float32))
+        head = max(index for index, layer in enumerate(layers) if layer.kind.mixes_units)
+        values = [
+            scratch_matrix(rows, width) for width in (layers[0].fan_in, *(each.units for each in layers[: head + 1]))
+        ]
+        values += values[-1:] * (len(layers) - 1 - head)  # from the head on, layers work in the Q-values
+        delta, ones = scratch_matrix(rows, layers[head].units), np.ones((1, padded(rows)), np.float32)
+        self._q = values[-1][0, : layers[-1].units]
+        lend(self._agent["batch"], q=values[-1], q_gradient=delta)
+        for index, layer in reversed(list(enumerate(layers))):
+            record, follows_relu = self.layers[index], index > 0 and layers[index - 1].rectifies
+            lend(record, input=values[index], output=values[index + 1], delta=delta, ones=ones)
+            lend(
+                record,
+                **{
+                    name: scratch_matrix(*shape)
+                    for name, shape in ({"gradient_transposed": (0, 1)} | layer.kind.scratch(layer, rows)).items()
+                },
+            )
+            lend(
+                record, **{name: vars(layer)[name] for name in ("fan_in", "units", "variety", "constant", "rectifies")}
+            )
+            lend(record, kind=KINDS.index(layer.kind), has_bias="bias" in layer.tensors, follows_relu=follows_relu)
+            lend(record, real_units=(np.arange(padded(layer.units)) < layer.units).astype(np.float32)[None])
+            if layer.kind.mixes_units and index > 0:
+                # A product of one block reads each activation just before it writes its derivative. In one array
+                # they take half the cache.
+                delta = values[index] if follows_relu and layer.units <= BLOCK else scratch_matrix(rows, layer.fan_in)
+            if index > 0:
+                lend(record, input_delta=delta)
 
     def show_gradients(self) -> None:
         """For users' code, which may read `.grad`, or restore weights that have diverged."""
@@ -162,6 +179,9 @@ class CompiledNetwork:
         if self.loans.touched and not self.loans.take_back():
             self._has_other_tensors = True
         return self._has_other_tensors or self._snapshot.has_changed()
+
+    def unclipped_gradient_norm(self) -> float:
+        return float(np.linalg.norm(self._flats["gradient"]))
 
     def q_values(self, observation: Any) -> np.ndarray:
         self.next_observation[...] = observation

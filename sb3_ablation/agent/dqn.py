@@ -13,14 +13,16 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_ablation.agent.callbacks import NEVER, ProgressBar
+from sb3_ablation.agent.compiled.td import OwnRuleFailed
 from sb3_ablation.agent.drivers.exposure import exposure_of
 from sb3_ablation.agent.drivers.session import Session
 from sb3_ablation.agent.learner import Exposure, Learner
+from sb3_ablation.agent.own_rules import RuleError, own_rules_of
 from sb3_ablation.agent.refusals import refuse_what_cannot_be_honoured
 from sb3_ablation.agent.routes import TrainingPath, why_torch
 from sb3_ablation.agent.switched import SwitchedDQN
 from sb3_ablation.errors import InputError
-from sb3_ablation.settings import Count, Model
+from sb3_ablation.parsing import Count, Model
 
 
 class _Budget(Model):
@@ -55,6 +57,7 @@ class AblationDQN(SwitchedDQN):
             self.device = self.replay_buffer.device = chosen_device
             super()._setup_model()
         refuse_what_cannot_be_honoured(self)
+        own_rules_of(self)
 
     def _excluded_save_params(self) -> list[str]:
         # training_path is a class of this package, and plain DQN.load must not need the package.
@@ -72,6 +75,12 @@ class AblationDQN(SwitchedDQN):
         try:
             learner.bind(batch_size)
             yield learner
+        except OwnRuleFailed:
+            for rule in learner.own_rules:
+                rule.raise_its_error(learner.address)
+            raise RuleError(
+                "A compiled bootstrap or loss has raised, though the same batch passes in Python."
+            ) from None
         finally:
             self._learner = None
             learner.close()

@@ -14,6 +14,7 @@ from sb3_ablation.agent.compiled_network import CompiledNetwork
 from sb3_ablation.agent.counters import ATTRIBUTES, Counters
 from sb3_ablation.agent.known_code import NotCompilable
 from sb3_ablation.agent.loans import viewed_elsewhere
+from sb3_ablation.agent.own_rules import OwnRule, bind_rules
 from sb3_ablation.agent.refusals import refuse_what_cannot_be_honoured
 from sb3_ablation.agent.routes import (
     as_line,
@@ -56,6 +57,8 @@ class Learner:
         self.counters = Counters(model, self.records)
         self.compiled: CompiledNetwork | None = None
         self.torch_reason, self.bindings = "", 0
+        self.own_rules: list[OwnRule] = []
+        self.clock["gradient_norm"] = np.nan
         self._settings: Snapshot | None = None
         self._also_watched: list[Watched] = []
 
@@ -68,16 +71,16 @@ class Learner:
             self._bind_network()
         agent["memory"] = agent["memo"] = 0
         binding.bind_rule(lend, agent, model, batch_size or model.batch_size)
+        self.own_rules = bind_rules(lend, self.records, model)
         self.n_actions, self.batch_size = int(agent["rule"]["n_actions"]), int(agent["rule"]["batch_size"])
         self.batch = binding.bind_batch(lend, agent)
         self.network: CompiledNetwork | TorchNetwork = self.compiled or TorchNetwork(model, self.records, self.batch)
         if has_plain_buffer(model):
             binding.bind_memory(lend, agent["memory"], model, with_observations=self.compiled is not None)
         if self.compiled is not None:
-            with self.compiled.loans.unguarded():
-                self.compiled.make_room(lend)
+            self.compiled.make_room(lend)
         self._lend, self.bindings = lend, self.bindings + 1
-        check_layout(agent, None if self.compiled is None else self.compiled.layers)
+        check_layout(agent, None if self.compiled is None else self.compiled.layout)
         self.clock["learning_rate"] = model.lr_schedule(model._current_progress_remaining)
         if self.exposure:
             self._watch_settings()
@@ -119,6 +122,7 @@ class Learner:
         schedules = [*schedule_parts(model.lr_schedule), *schedule_parts(model.exploration_schedule)]
         watched: list[Watched] = [(vars(each), ()) for each in (model.action_space, *schedules)]
         watched.append((vars(model), _MOVING | (vars(model).keys() - model._library_attributes)))
+        watched += [each for rule in self.own_rules for each in rule.watched]
         if "_logger" in vars(model) and not has_own_logger(model):
             watched.append((vars(model.logger), ()))
         if has_plain_buffer(model):
@@ -187,6 +191,11 @@ class Learner:
         self.counters.publish()
         if self.compiled is not None and batch_size != bound_size:
             self.bind(bound_size)
+
+    def gradient_norm(self) -> float:
+        """Of the latest update, before clipping; NaN if there was none."""
+        norm = float(self.clock["gradient_norm"])
+        return self.network.unclipped_gradient_norm() if norm < 0 else norm
 
     def close(self) -> None:
         if self.compiled is not None:

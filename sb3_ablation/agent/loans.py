@@ -114,6 +114,7 @@ class Loans:
             if not loan.slot.flags.c_contiguous:
                 loan.end()
             self.touched.append((loan, _facts(tensor), _users(loan.home)[1]))
+            _touch([tensor.grad])  # autograd expects the two to be laid out alike
 
         if kind in _GUARDED:
             _guards[id(tensor)], tensor.__class__ = on_touch, _GUARDED[kind]

@@ -25,7 +25,8 @@ _NOT_COPIED = ("Monitor", "Record", "Render", "HumanRendering", "TimeLimit", "Or
 
 
 def _origin(core: gym.Env) -> tuple[str, str] | None:
-    return core.spec and (core.spec.id, repr({"render_mode": None} | core.spec.kwargs | {"render_mode": None}))
+    spec = core.spec
+    return None if spec is None else (spec.id, repr({"render_mode": None} | spec.kwargs | {"render_mode": None}))
 
 
 def _contents(core: gym.Env) -> dict[str, bytes]:

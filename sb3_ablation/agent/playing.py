@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import flatdim
 from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
@@ -18,7 +19,7 @@ from sb3_ablation.agent.compiled.cache import load_kernels
 from sb3_ablation.agent.dqn import AblationDQN
 from sb3_ablation.agent.known_code import NotCompilable, is_library_class, replaced_methods
 from sb3_ablation.agent.learner import Learner
-from sb3_ablation.agent.randomness import private_randomness
+from sb3_ablation.agent.randomness import Purpose, private_randomness
 from sb3_ablation.agent.routes import own_methods, samples_its_own_way
 from sb3_ablation.agent.torch_network import as_the_model_sees_it, torch_q_values
 from sb3_ablation.envs.spaces import form_of
@@ -187,6 +188,24 @@ class Player:
         normaliser = self._model.get_vec_normalize_env()
         own_units = rewards if normaliser is None else normaliser.normalize_reward(rewards)
         return Episode(q, actions, values, own_units[:first_end], rewards.sum() if task is None else earned)
+
+    def random_states(self, count: int, seed: int) -> Any:
+        """A batch of the observations that random play meets."""
+        seen, stream = list[Any](), np.random.SeedSequence([seed, Purpose.PROBES]).generate_state(1, np.uint64)
+        nothing, by_predict = np.zeros(flatdim(self._env.action_space), np.float32), _chooses_its_own_way(self._model)
+
+        def note(observation: Any) -> np.ndarray:
+            seen.append(copy.deepcopy(observation) if isinstance(observation, dict) else np.array(observation))
+            return nothing
+
+        with private_randomness(seed), self._model_in_this_env(seed) if by_predict else nullcontext():
+            while len(seen) < count:
+                self._play(note, by_predict, int(stream[0]), stream, 1.0, lambda *_: len(seen) < count)
+        return (
+            {key: np.array([each[key] for each in seen]) for key in seen[0]}
+            if isinstance(seen[0], dict)
+            else np.array(seen)
+        )
 
     def measure(self, count: int, epsilon: float, key: Sequence[int]) -> dict[str, float]:
         """Means over `count` episodes, and the extremes of Q. A NaN anywhere shows in the result."""

@@ -16,6 +16,7 @@ class Purpose(IntEnum):
     VALIDATION = 2
     FINAL_EVALUATION = 3  # apart from validation, which chose the best snapshot
     PLAY = 4
+    PROBES = 5
 
 
 @contextmanager

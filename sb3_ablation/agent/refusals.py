@@ -12,7 +12,7 @@ from sb3_ablation.agent.known_code import is_library_class, patched_methods
 from sb3_ablation.agent.routes import has_plain_buffer, own_methods
 from sb3_ablation.agent.switched import SwitchedDQN
 from sb3_ablation.errors import InputError
-from sb3_ablation.settings import Algorithm
+from sb3_ablation.switches import Algorithm
 
 # SB3's hooks whose work the drivers do themselves.
 _UNUSED_HOOKS = {

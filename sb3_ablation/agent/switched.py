@@ -17,7 +17,7 @@ from sb3_ablation.agent.randomness import Purpose, private_randomness
 from sb3_ablation.envs import counterexample as counterexample  # registers itself
 from sb3_ablation.envs.spaces import check_spaces
 from sb3_ablation.errors import InputError
-from sb3_ablation.settings import WITHOUT_REPLAY, Algorithm, Switches
+from sb3_ablation.switches import WITHOUT_REPLAY, Algorithm, Switches
 
 
 class SwitchedDQN(DQN):
@@ -76,7 +76,8 @@ class SwitchedDQN(DQN):
     def _check_settings(self) -> None:
         """It runs before each use, because attributes can be changed."""
         settings = Algorithm.parse({name: getattr(self, name) for name in Algorithm.model_fields})
-        vars(self).update(settings, max_grad_norm=settings.max_grad_norm or math.inf)
+        checked = {name: value for name, value in settings if not isinstance(value, dict)}  # a user may hold those
+        vars(self).update(checked, max_grad_norm=settings.max_grad_norm or math.inf)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)

@@ -8,6 +8,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.utils import polyak_update, update_learning_rate
 
 from sb3_ablation.agent.compiled.cache import load_kernels
+from sb3_ablation.agent.compiled.update import updating
 from sb3_ablation.agent.switched import SwitchedDQN
 
 
@@ -29,6 +30,11 @@ def torch_q_values(model: DQN, observation: Any) -> np.ndarray:
         )
 
 
+def norm_of_gradients(model: DQN) -> float:
+    gradients = [each.grad for each in model.q_net.parameters() if each.grad is not None]
+    return float(torch.nn.utils.get_total_norm(gradients)) if gradients else np.nan
+
+
 class TorchNetwork:
     """It copies nothing from the policy, and calls what SB3's DQN calls, as often."""
 
@@ -36,6 +42,10 @@ class TorchNetwork:
         self._kernels, self._model, self._batch = load_kernels(), model, batch
         self._address, self._record = records.ctypes.data, records[0]
         self._n_actions = int(self._record["rule"]["n_actions"])
+        self._matrices = {array.ctypes.data: array for array in batch.values()}
+        self._train = updating(
+            self._draw_batch, self._evaluate, lambda _: self._kernels.apply_td_rule(self._address), self._learn
+        )
 
     def q_values(self, observation: Any) -> np.ndarray:
         return torch_q_values(self._model, observation)
@@ -57,36 +67,37 @@ class TorchNetwork:
             self._record["memory"]["reward_limit"] = normaliser.clip_reward
         elif normaliser is not None:
             self._record["memory"]["reward_scale"], self._record["memory"]["reward_limit"] = 1, np.inf
-        clock["loss"] = np.mean([self._update() for _ in range(updates)])
+        self._train(self._record, updates)
 
-    def _update(self) -> float:
-        model, policy = self._model, self._model.policy
-        is_bound = self._record["memory"]["capacity"] > 0
-        observations, next_observations = self._draw() if is_bound else self._draw_from_own_buffer()
-        needs_online, needs_target = self._kernels.networks_needed(self._address)
-        with torch.no_grad():
-            if needs_online:
-                policy.set_training_mode(False)  # as the target network is, so that BatchNorm sees each batch once
-                self._write("next_online_q", model.q_net(next_observations))
-                policy.set_training_mode(True)
-            if needs_target:
-                self._write("next_target_q", model.q_net_target(next_observations))
-        q = model.q_net(observations)
-        self._write("q", q.detach())
-        loss = self._kernels.apply_td_rule(self._address)
-        policy.optimizer.zero_grad()
-        q.backward(torch.from_numpy(self._batch["q_gradient"][: len(q), : self._n_actions].copy()).to(q))
-        if model.max_grad_norm != np.inf:
-            torch.nn.utils.clip_grad_norm_(policy.parameters(), model.max_grad_norm)
-        policy.optimizer.step()
-        return loss
+    def _draw_batch(self, _: Any) -> None:
+        self._observations = self._draw() if self._record["memory"]["capacity"] else self._draw_from_own_buffer()
 
-    def _write(self, name: str, q: torch.Tensor) -> None:
+    def _evaluate(self, _: Any, out: Any, of_next_states: bool, of_target: bool, for_learning: bool) -> None:
+        model, is_online_guess = self._model, not (of_target or for_learning)
+        if is_online_guess:
+            model.policy.set_training_mode(False)  # as the target network is, so that BatchNorm sees each batch once
+        with torch.set_grad_enabled(for_learning):
+            self._q = q = (model.q_net_target if of_target else model.q_net)(self._observations[of_next_states])
+        if is_online_guess:
+            model.policy.set_training_mode(True)
         if q.shape != (expected := (self._record["batch"]["size"], self._n_actions)):
             raise ValueError(
                 f"The Q-network gave values of shape {tuple(q.shape)}, and not {tuple(map(int, expected))}."
             )
-        self._batch[name][: len(q), : self._n_actions] = q.float().cpu().numpy()
+        self._matrices[out["address"]][: len(q), : self._n_actions] = q.detach().float().cpu().numpy()
+
+    def _learn(self, _: Any) -> None:
+        model, policy, q, norm = self._model, self._model.policy, self._q, -1.0
+        policy.optimizer.zero_grad()
+        q.backward(torch.from_numpy(self._batch["q_gradient"][: len(q), : self._n_actions].copy()).to(q))
+        if model.max_grad_norm != np.inf:
+            norm = float(torch.nn.utils.clip_grad_norm_(policy.parameters(), model.max_grad_norm))
+        self._record["clock"]["gradient_norm"] = norm
+        policy.optimizer.step()
+        del self._q  # its graph holds views of the weights
+
+    def unclipped_gradient_norm(self) -> float:
+        return norm_of_gradients(self._model)
 
     def _draw(self) -> tuple[Any, Any]:
         buffer = self._model.replay_buffer

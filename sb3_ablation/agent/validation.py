@@ -1,7 +1,7 @@
 """The callback that measures a DQN while it learns."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from stable_baselines3 import DQN
 from sb3_ablation.agent.callbacks import NEVER, PausingCallback, budget_of
 from sb3_ablation.agent.matching import copy_drawn_task, refuse_own_vector_wrappers, wrapped_like
 from sb3_ablation.agent.playing import Player
+from sb3_ablation.agent.probes import STATES, Probes
 from sb3_ablation.agent.randomness import Purpose, private_randomness
 from sb3_ablation.agent.wrapper_state import Mirror, State
 from sb3_ablation.envs.spaces import as_observation
@@ -35,6 +36,7 @@ class ValidationCallback(PausingCallback):
     :param every: the distance between validations; a twentieth of the budget if None.
     :param unit: the unit of `every`; the budget's if None.
     :param states: observations by name. The largest Q-value of each is logged as `q_<name>`.
+    :param probes: names of probes, or functions of the model and a batch of observations.
 
     `history` has a row per validation, and `training_episodes` a (last step, return, length) per episode.
     `best_weights` and `final_weights` fit `model.q_net`; the best has the highest return, and the earliest wins a tie.
@@ -50,9 +52,14 @@ class ValidationCallback(PausingCallback):
         epsilon: float = 0.05,
         unit: Literal["episodes", "steps"] | None = None,
         states: Mapping[str, Any] | None = None,
+        probes: Sequence[str | Callable[..., float]] = (),
     ) -> None:
         super().__init__()
-        self.settings = ValidationSettings.parse({"every": every, "episodes": episodes, "epsilon": epsilon})
+        self.settings = ValidationSettings.parse(
+            {"every": every, "episodes": episodes, "epsilon": epsilon, "probes": probes}
+        )
+        self.probes, self._probe_states = Probes(self.settings.probes), None
+        self.only_reads = not self.probes.own
         if unit not in ("episodes", "steps", None):
             raise InputError(f"unit: should be 'episodes' or 'steps' (got {unit!r}).")
         self._make = partial(gym.make, env) if isinstance(env, str) else env if callable(env) else None
@@ -98,6 +105,7 @@ class ValidationCallback(PausingCallback):
 
     def _on_training_start(self) -> None:
         refuse_own_vector_wrappers(self.model)
+        self.probes.check(self.model)
         self._follow_training_env()
         budget_unit, budget = budget_of(self.model)
         self._unit = self._asked_unit or budget_unit
@@ -144,6 +152,15 @@ class ValidationCallback(PausingCallback):
             self._validate(step)
         self.final_weights, self.final_wrapper_state = weights_of(self.model), self._wrapper_state()
 
+    def _probe(self) -> dict[str, float]:
+        seed = int(self._seed) % 2**31  # type: ignore[arg-type]
+        if self._probe_states is None or self._player.wrapper_state:  # the same states, as the wrappers now show them
+            self._probe_states = self._player.random_states(STATES, seed)
+        with self._player.bound() as learner:
+            may_draw = self.probes.own or learner is None or learner.compiled is None
+        with private_randomness(seed if may_draw else None):
+            return self.probes.measure(self.model, self._probe_states)
+
     def _validate(self, step: int) -> None:
         # Keyed by position, so that a validation gives the same numbers however many came before it.
         key = [self._seed, Purpose.VALIDATION, self._position(step)]
@@ -152,6 +169,8 @@ class ValidationCallback(PausingCallback):
         if self._states:
             values = self._player.q_values(list(self._states.values())).max(axis=1)
             measured |= {f"q_{name}": float(value) for name, value in zip(self._states, values, strict=True)}
+        if self.probes.names:
+            measured |= self._probe()
         row = {"episode": self.model._episode_num, "step": step, "updates": self.model._n_updates, **measured}
         self.history.append(row)
         if self.best is None or row["return"] > self.best["return"]:

@@ -10,10 +10,10 @@ from sb3_ablation.analysis import scores
 from sb3_ablation.analysis.bootstrap import estimate, probability_of_improvement
 from sb3_ablation.analysis.numbers import Estimate, Share
 from sb3_ablation.analysis.tasks import return_kind, scores_of
+from sb3_ablation.analysis.zoo_scores import SCORES
 from sb3_ablation.envs.facts import is_standard
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.runs import VariantRuns
-from sb3_ablation.zoo.published import SCORES
 
 
 @dataclass

@@ -10,6 +10,7 @@ from sb3_ablation.analysis.scores import LAST_TRAINING_EPISODES, column
 from sb3_ablation.analysis.tasks import Task
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.runs import VariantRuns
+from sb3_ablation.settings import is_extra
 
 MOST_POINTS = 61
 ALIGNMENT_RULE = (
@@ -29,6 +30,9 @@ class Curve:
 
 
 def _series(trial: Trial, name: str, axis: str) -> tuple[np.ndarray, np.ndarray]:
+    if name in (trial.validations.dtype.names or ()) and is_extra(name):
+        readings = trial.validations[np.isfinite(trial.validations[name])]
+        return readings[axis], readings[name]
     if name != "training":
         return column(trial.validations, axis), column(trial.validations, name)
     returns = column(trial.training, "return")

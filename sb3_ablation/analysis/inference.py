@@ -1,10 +1,11 @@
 """Intervals and tests for means, differences and shares."""
 
 import math
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from sb3_ablation.analysis.numbers import LEVEL, MIN_RUNS, Estimate, Share
 
@@ -12,7 +13,7 @@ from sb3_ablation.analysis.numbers import LEVEL, MIN_RUNS, Estimate, Share
 def t_test(samples: Sequence[np.ndarray], level: float = LEVEL) -> tuple[Estimate, float]:
     """The sum of the means of independent samples, and the two-sided p-value against zero.
 
-    With one sample of differences this is the paired t-test; with more it is Welch's.
+    With one sample of differences this is the paired t-test; with two it is Welch's.
     """
     if 1e150 < (largest := max(np.abs(each).max() for each in samples)) < math.inf:  # its square would overflow
         (value, low, high, runs), p_value = t_test([each / largest for each in samples], level)
@@ -21,13 +22,13 @@ def t_test(samples: Sequence[np.ndarray], level: float = LEVEL) -> tuple[Estimat
     value, sizes = float(sum(each.mean() for each in samples)), np.array([len(each) for each in samples])
     if sizes.min() < MIN_RUNS:
         return Estimate(value, runs=tuple(samples[0]) if len(samples) == 1 else ()), math.nan
-    variances = np.array([each.var(ddof=1) for each in samples]) / sizes
-    error = math.sqrt(variances.sum())
-    if error == 0:
+    if not any(map(np.ptp, samples)):
         return Estimate(value, value, value), float(value == 0)
-    freedom = 1 / ((variances / variances.sum()) ** 2 / (sizes - 1)).sum()
-    reach = error * special.stdtrit(freedom, (1 + level) / 2)
-    return Estimate(value, value - reach, value + reach), float(2 * special.stdtr(freedom, -abs(value) / error))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # about runs that are nearly all the same
+        first, *second = samples
+        test = stats.ttest_ind(first, -second[0], equal_var=False) if second else stats.ttest_1samp(first, 0)
+        low, high = map(float, test.confidence_interval(level))
+        return Estimate(value, low, high), float(test.pvalue)
 
 
 def location(values: np.ndarray, level: float = LEVEL) -> Estimate:
@@ -37,8 +38,8 @@ def location(values: np.ndarray, level: float = LEVEL) -> Estimate:
     ordered, runs = np.sort(values), len(values)
     if runs < MIN_RUNS:
         return Estimate(float(ordered[runs // 2]), runs=tuple(values))
-    outside = int((special.bdtr(np.arange(runs), runs, 0.5) <= (1 - level) / 2).sum())
-    low, high = (ordered[outside - 1], ordered[-outside]) if outside else (-math.inf, math.inf)
+    ranks = stats.quantile_test(np.arange(runs)).confidence_interval(level)  # NaN if the runs are too few
+    low, high = (-math.inf, math.inf) if np.isnan(ranks).any() else ordered[np.array(ranks, int)]
     return Estimate(float(ordered[runs // 2]), float(low), float(high))
 
 
@@ -61,9 +62,7 @@ def holm(p_values: Sequence[float]) -> np.ndarray:
 
 def share(flags: np.ndarray) -> Share:
     """With its Clopper-Pearson interval."""
-    hits, total, tail = int(flags.sum()), len(flags), (1 - LEVEL) / 2
+    hits, total = int(flags.sum()), len(flags)
     if total < MIN_RUNS:
         return Share(hits, total)
-    low = special.betaincinv(hits, total - hits + 1, tail) if hits else 0.0
-    high = special.betaincinv(hits + 1, total - hits, 1 - tail) if hits < total else 1.0
-    return Share(hits, total, float(low), float(high))
+    return Share(hits, total, *map(float, stats.binomtest(hits, total).proportion_ci(LEVEL)))

@@ -43,6 +43,12 @@ def final(trial: Trial, name: str) -> float:
     return mean(column(_last(trial.validations), name))
 
 
+def final_extra(trial: Trial, name: str) -> float:
+    """A probe or a logged value, over those of the last validations that have it."""
+    values = _last(trial.validations)[name] if name in (trial.validations.dtype.names or ()) else np.empty(0)
+    return mean(values[~np.isnan(values)])
+
+
 def untrained_return(trial: Trial) -> float:
     return mean(column(trial.validations, "return")[:1][column(trial.validations, "step")[:1] == 0])
 

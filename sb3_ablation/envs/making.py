@@ -15,7 +15,7 @@ from sb3_ablation.envs.names import import_name
 from sb3_ablation.envs.spaces import in_spaces_that_sb3_takes
 from sb3_ablation.envs.wrapping import TaskRewards, with_time_limit
 from sb3_ablation.errors import InputError, suggestion
-from sb3_ablation.settings import TrialSettings
+from sb3_ablation.settings import TrialSettings, calls_in
 
 # What importing each module registered, since two may register one id.
 _registrations: WeakKeyDictionary[ModuleType, dict[str, EnvSpec]] = WeakKeyDictionary()
@@ -59,6 +59,6 @@ def make_env(settings: TrialSettings, **more_kwargs: Any) -> gym.Env:
     env = gym.make(find_spec(settings.env), **keywords)
     if settings.wrappers:
         env = TaskRewards(env)
-    for name, kwargs in settings.wrapper_calls():
+    for name, kwargs in calls_in(settings.wrappers):
         env = import_name(name)(env, **kwargs)
     return with_time_limit(in_spaces_that_sb3_takes(env))

@@ -40,3 +40,9 @@ def import_name(name: str) -> Any:
         return resolve_name(name)
     except Exception as error:  # the user's module may raise anything
         raise InputError(f"{name.rstrip(':')}: cannot be imported ({type(error).__name__}: {error}).") from None
+
+
+def import_class(name: str, base: type) -> Any:
+    if not (isinstance(found := import_name(name), type) and issubclass(found, base)):
+        raise InputError(f"{name}: should be a subclass of {base.__name__}.")
+    return found

@@ -24,8 +24,8 @@ def refuse_collapsed_axes(variants: list[Variant]) -> None:
 
 def _why_same(axis: str, settings: TrialSettings) -> str:
     agent, name = settings.agent, axis.removeprefix("agent.")
-    if name in ("target_update_interval", "tau", "freeze_target_once") and agent.bootstrap == "online":
-        return "bootstrap: online has no target network. Use bootstrap: target."
+    if why := agent.idle_settings().get(name):
+        return why
     if name == "target_update_interval":
         return (
             f"C counts steps and training happens every {agent.train_freq} steps, so any C up to that refreshes the "
@@ -33,10 +33,6 @@ def _why_same(axis: str, settings: TrialSettings) -> str:
         )
     if name == "bootstrap":
         return "The target is refreshed before every update, so it is the online network. Raise target_update_interval."
-    if name.startswith("priority"):
-        return "It acts only with sampling: prioritized. Set that."
-    if name == "exploration_fraction":
-        return "exploration_steps overrides it. Sweep that instead."
     if not agent.replay:
         return "replay: false fixes the buffer, the batch, the sampling and the frequency. Turn replay on."
     return "They resolve to the same training; --dry-run on one of them shows its settings. Change one or remove it."

@@ -19,7 +19,7 @@ from sb3_ablation.grids.variants import Variant, name_of, short_name
 from sb3_ablation.plain_data import as_json, show
 from sb3_ablation.settings import TrialSettings
 from sb3_ablation.yaml_files import read_mapping
-from sb3_ablation.zoo import hyperparameters, published
+from sb3_ablation.zoo_settings import published, translation
 
 
 class _Arm(NamedTuple):
@@ -100,9 +100,7 @@ def _cells(grid: GridSettings, arms: list[_Arm], base: Mapping[str, Any], last: 
         zoo = None
         if entries is not None:
             spec = _spec(str(values["env"]))
-            zoo = hyperparameters.settings_for(
-                spec.id, "AtariEnv" in str(spec.entry_point), entries, str(grid.agent_from)
-            )
+            zoo = translation.settings_for(spec.id, "AtariEnv" in str(spec.entry_point), entries, str(grid.agent_from))
         given, settings = _resolve(values, zoo)
         cell = ({"variant": arm.name} if grid.variants else {}) | {key: _value_at(given, key) for key in swept}
         candidates = [_candidate(values, zoo, point) for point in points[arm.name]]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sb3_ablation.settings import TrialSettings
+from sb3_ablation.settings import TrialSettings, calls_in
 
 # The RL Zoo writes nn.Tanh and th.optim.RMSprop.
 _TORCH_PREFIXES = {"nn": "torch.nn", "th": "torch", "torch": "torch"}
@@ -32,6 +32,8 @@ def _names_in(keywords: Mapping[str, Any]) -> Iterator[str]:
 def own_names(settings: TrialSettings) -> tuple[str, ...]:
     """What the trial imports, other than torch's classes, Gymnasium's environments and the policies that we ship."""
     module, colon, _ = settings.env.rpartition(":")
-    names = [module + colon, *(name for name, _ in settings.wrapper_calls()), settings.agent.policy]
+    agent, calls = settings.agent, calls_in([*settings.wrappers, *settings.callbacks, *settings.agent_class])
+    names = [module + colon, *(name for name, _ in calls), agent.policy, agent.bootstrap, agent.loss]
+    names += [agent.replay_buffer_class or "", *settings.validation.probes]
     names += _names_in(settings.agent.policy_kwargs)
     return tuple(name for name in names if (":" in name or "." in name) and not name.startswith(("torch.", "torch:")))

@@ -8,8 +8,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from sb3_ablation.errors import InputError, suggestion
 from sb3_ablation.grids.search_space import Tuning
+from sb3_ablation.parsing import Count, Model, Number, Seed, as_list
 from sb3_ablation.plain_data import Key
-from sb3_ablation.settings import AgentSettings, Count, Model, Number, Seed, TrialSettings, as_list
+from sb3_ablation.settings import AgentSettings, TrialSettings
 
 MAX_TRIALS = 200_000
 MAX_VARIANTS = 10_000

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
 from sb3_ablation.errors import InputError
-from sb3_ablation.settings import Count, Model, Number, Seed, TrialSettings, as_list
+from sb3_ablation.parsing import Count, Model, Number, Seed, as_list
+from sb3_ablation.settings import TrialSettings
 
 # Far above any count of reported seeds.
 FIRST_SEARCH_SEED = 1_000_000

@@ -1,6 +1,7 @@
 """A variant, its name, and the ids of its trials, which follow from its content."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from sb3_ablation.grids.named_code import own_names
 from sb3_ablation.grids.search_space import Axis
 from sb3_ablation.plain_data import show
 from sb3_ablation.settings import TrialSettings
+from sb3_ablation.switches import Algorithm, Label
 
 
 def digest(content: Any) -> str:
@@ -47,7 +49,8 @@ class Variant:
 
 
 def short_name(key: str) -> str:
-    return key.removeprefix("agent.").removeprefix("policy_kwargs.").replace("target_update_interval", "C")
+    name = re.sub(r"^(agent\.)?((policy|bootstrap|loss)_kwargs\.)?", "", key)
+    return next((label.text for each, label in Algorithm.declared(Label) if each == name), name)
 
 
 def name_of(cell: Mapping[str, Any]) -> str:

@@ -11,11 +11,12 @@ from sb3_ablation.analysis.numbers import show_number
 from sb3_ablation.analysis.scores import final_return, greedy_return
 from sb3_ablation.analysis.summaries import aggregates
 from sb3_ablation.analysis.tasks import Task, return_kind, scores_of
+from sb3_ablation.analysis.zoo_scores import SCORES, SOURCE
 from sb3_ablation.report.curve_figures import MOST_MULTIPLES, Chart, Panel, curve_pictures
 from sb3_ablation.report.document import Cell, Heading, Paragraph, Section, Table, slug
 from sb3_ablation.report.interval_figures import Column, interval_pictures
 from sb3_ablation.results.runs import VariantRuns
-from sb3_ablation.zoo.published import HYPERPARAMETERS, SCORES, SOURCE
+from sb3_ablation.zoo_settings.published import HYPERPARAMETERS
 
 
 def _when(row: Comparison) -> str:

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from sb3_ablation.analysis.early_peak import explain_early_peak
 from sb3_ablation.analysis.numbers import Estimate, Share
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import Task
 from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
 from sb3_ablation.report.document import Cell, Heading, Paragraph, Section, Table, listed, slug
 from sb3_ablation.report.returns import BANDS, panels, who
+from sb3_ablation.report.studies import findings_on_divergence
 
 _UNKNOWN = (
     "Where Q's feasible range is unknown, because the rewards have no known bounds or gamma is 1, only Q minus the "
@@ -44,25 +44,6 @@ def non_finite_section(task: Task, summaries: list[Summary]) -> Section:
         f"{each.variant.label} ({each.non_finite.hits} of {each.n} runs)" for each in summaries if each.non_finite.hits
     ]
     return Section([f"On {task.title}, Q became infinite or NaN in {listed(exploded)}."] if exploded else [])
-
-
-def _early_peak_finding(task: Task) -> list[str]:
-    if (peak := explain_early_peak(task)) is None:
-        return []
-    no_max, norm = peak.remedies["no max"], peak.remedies["LayerNorm"]
-    answers = {
-        (True, True): "So both play a part",
-        (True, False): "So the max plays a part, and the evidence on the representation is inconclusive",
-        (False, True): "So the representation plays a part, and the evidence on the max is inconclusive",
-        (False, False): "So the evidence on both is inconclusive",
-    }
-    return [
-        f"Maximisation bias or representation? With no target network, Q overshoots by a mean of {peak.overshoot}. A "
-        f"target with no max leaves {no_max.overshoot}, or {no_max.remaining_share:.0%} of it. LayerNorm, which keeps "
-        f"the max, leaves {norm.overshoot}, or {norm.remaining_share:.0%}. {answers[no_max.lowers, norm.lowers]}"
-        + (", and the max cannot be the whole cause." if no_max.leaves_some else ".")
-        + " The target with no max values the random policy, so its Q answers another question."
-    ]
 
 
 def _row(summary: Summary) -> dict[str, Cell]:
@@ -118,7 +99,7 @@ def divergence_section(task: Task, summaries: list[Summary], colours: Mapping[st
     if not any(each.non_finite.total for each in summaries):
         return Section()
     name, any_known = slug(task.title), any(each.divergence for each in summaries)
-    section = Section([*_early_peak_finding(task), *_findings(task, summaries)], [Heading("Soft divergence", 3)])
+    section = Section([*findings_on_divergence(task), *_findings(task, summaries)], [Heading("Soft divergence", 3)])
     if not all(each.divergence for each in summaries):
         section.blocks.append(Paragraph(_UNKNOWN))
     section.blocks += [picture for chart in _charts(task, summaries) for picture in curve_pictures(chart, colours)]

@@ -23,7 +23,7 @@ def _caveat(effect: Effect) -> str:
     return listed([f"both are at the {limit} at {name}" for name, limit in effect.limits.items()])
 
 
-def _row(effect: Effect) -> dict[str, Cell]:
+def effect_row(effect: Effect) -> dict[str, Cell]:
     design = ("paired" if effect.paired else "unpaired") + (", in percentile ranks" if effect.on_ranks else "")
     p_value = "n/a" if math.isnan(effect.p_value) else "<0.001" if effect.p_value < 0.001 else f"{effect.p_value:.3f}"
     return {
@@ -103,7 +103,7 @@ def effects_section(task: Task, command: Callable[[int], str]) -> Section:
                 Table(
                     f"{slug(task.title)}-effects-on-{slug(title)}",
                     f"Effects on {title}. {stated}",
-                    list(map(_row, found)),
+                    list(map(effect_row, found)),
                 )
             )
             if score is scores.final_return or (score is scores.peak_q and margin):

@@ -17,9 +17,10 @@ from sb3_ablation.report.divergence import divergence_section, non_finite_sectio
 from sb3_ablation.report.document import Block, Bullets, Heading, Paragraph, Picture, Section, Table
 from sb3_ablation.report.effects import effects_section
 from sb3_ablation.report.folders import default_folder
+from sb3_ablation.report.probes import probes_section
 from sb3_ablation.report.provenance import command_of, gaps_section, method_section
 from sb3_ablation.report.returns import returns_section
-from sb3_ablation.report.study import study_section
+from sb3_ablation.report.studies import study_sections
 from sb3_ablation.report.tuning import tuning_section
 from sb3_ablation.results.loading import Results, load_results
 
@@ -38,7 +39,12 @@ def _sections(results: Results) -> list[Section]:
         for task in (task for task in tasks if task.env == env):
             summaries = [Summary(task, variant) for variant in task.variants]
             effects = effects_section(task, partial(command_of, results, task.variants[0].source))
-            details = [effects, budget_section(task), divergence_section(task, summaries, colours)]
+            details = [
+                effects,
+                budget_section(task),
+                divergence_section(task, summaries, colours),
+                probes_section(task, colours),
+            ]
             if len(tasks) > 1:  # or the findings would run far past the first screen
                 details = [section.with_findings_inside() for section in details]
             sections += [returns_section(task, summaries, colours), tuning_section(task, searches, colours), *details]
@@ -46,7 +52,7 @@ def _sections(results: Results) -> list[Section]:
         variants = [each for each in results.variants if each.env == env and each.trials]
         sections += [reference_section(env, variants), zoo_section(env, variants)]
     sections += [aggregate_section(group, colours) for group in by_epsilon if len(group) == 1]
-    return [*sections, study_section(results, colours), method_section(results)]
+    return [*sections, *study_sections(results, colours), method_section(results)]
 
 
 def compose(results: Results) -> list[Block]:

@@ -1,7 +1,7 @@
 """Results as a tidy table, and as CSV."""
 
 from itertools import groupby
-from typing import Any, TextIO
+from typing import Any, Protocol, TextIO
 
 import numpy as np
 import pandas as pd
@@ -9,10 +9,16 @@ import pandas as pd
 from sb3_ablation.errors import InputError
 from sb3_ablation.grids.schema import path_of
 from sb3_ablation.plain_data import show
-from sb3_ablation.results.loading import Results
+from sb3_ablation.results.format import Manifest
 from sb3_ablation.results.runs import VariantRuns
+from sb3_ablation.settings import is_extra
 
 _FIRST = ["env", "variant", "seed", "episode", "step", "updates", "return", "max_q"]
+
+
+class Results(Protocol):
+    variants: list[VariantRuns]
+    manifests: list[Manifest]
 
 
 def as_csv_text(value: Any) -> Any:
@@ -36,7 +42,9 @@ def _setting(variant: VariantRuns, key: str) -> Any:
 def _as_frame(records: np.ndarray, nan_as_text: bool) -> pd.DataFrame:
     """NaN becomes text before frames are joined, which fills the columns that one lacks with NaN too."""
     frame = pd.DataFrame(records)
-    return frame.astype(object).where(frame.notna(), "nan") if nan_as_text and frame.isna().any(axis=None) else frame
+    if not nan_as_text or not frame.isna().any(axis=None):
+        return frame
+    return frame.astype(object).where(frame.notna() | np.array(list(map(is_extra, frame.columns))), "nan")
 
 
 def _frame(part: VariantRuns, variant: VariantRuns, keys: list[str], nan_as_text: bool) -> pd.DataFrame:

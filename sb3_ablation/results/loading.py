@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -57,7 +56,9 @@ class Results:
 
     def to_frame(self, runs: Literal["reported", "tuning", "shared"] = "reported") -> "pd.DataFrame":
         """One row per validation, as `sb3-ablation export` prints it; or as it does with --tuning or --shared."""
-        return import_module("sb3_ablation.results.export").tidy_frame(self, runs)  # pandas is slow to import
+        from sb3_ablation.results.export import tidy_frame  # pandas is slow to import
+
+        return tidy_frame(self, runs)
 
     def find(
         self, variant: str | None = None, seed: int | None = None, env: str | None = None

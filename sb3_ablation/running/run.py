@@ -1,5 +1,6 @@
 """Run a grid: its search, if it has one, and then the trials that are reported."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -16,6 +17,8 @@ from sb3_ablation.running.choosing import make_choices, scorer_of
 from sb3_ablation.running.manifests import manifest_of
 from sb3_ablation.training.jobs import Failure, Job
 from sb3_ablation.training.runner import Runner, Work
+
+_LOGGER = logging.getLogger(__name__)
 
 
 @dataclass
@@ -38,8 +41,14 @@ class RunSummary:
 
 class _Run:
     def __init__(
-        self, grid: Grid, runner: Runner, shard: tuple[int, int], on_progress: Callable[[int, int], None]
+        self,
+        grid: Grid,
+        runner: Runner,
+        shard: tuple[int, int],
+        on_progress: Callable[[int, int], None],
+        on_notice: Callable[[str], None],
     ) -> None:
+        self._on_notice = on_notice
         self._grid, self._runner, self._shard, self._on_progress = grid, runner, shard, on_progress
         self.summary = RunSummary(grid, runner.store.folder)
         self._planned: dict[str, set[int]] = {}
@@ -83,10 +92,15 @@ class _Run:
         return work
 
     def check(self, variants: list[Variant], jobs_ahead: int) -> None:
-        checked = self._runner.check(variants, jobs_ahead)
+        checked, slow = self._runner.check(variants, jobs_ahead), dict[str, dict[str, None]]()
         for variant in variants:
             self.summary.paths[variant.key] = (found := checked[variant.key]).path
             self._grid.refuse_misfit(variant, found.returns, found.rewards)
+            if found.slowness:
+                slow.setdefault(found.slowness, {})[variant.label] = None
+        for why, labels in slow.items():
+            more = f" and {len(labels) - 3} more" * (len(labels) > 3)
+            self._on_notice(f"Slow: {'; '.join(list(labels)[:3])}{more}: {why}.")
 
     def train(self, work: Work) -> None:
         summary, runner = self.summary, self._runner
@@ -115,6 +129,7 @@ def run_grid(
     shard: tuple[int, int] = (1, 1),
     dry_run: bool = False,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
+    on_notice: Callable[[str], None] = _LOGGER.warning,
 ) -> RunSummary:
     """Train the grid's missing trials into `out`, which is results/<grid> by default.
 
@@ -122,6 +137,7 @@ def run_grid(
     :param client: a Dask client, or a scheduler's address, to use in their place.
     :param shard: (I, N) trains the I-th of N equal parts.
     :param dry_run: check every variant and find its path, but train and write nothing.
+    :param on_notice: is told, before any training, which variants take a slow path. It goes to stderr by default.
 
     A failed trial is stored and listed in the summary. It raises nothing, and the next run retries it.
     """
@@ -133,7 +149,7 @@ def run_grid(
     store = Store(Path("results", grid.name) if out is None else Path(out))
     store.refuse_to_hide()
     with Runner(store, grid.snapshots, jobs, client) as runner:
-        run = _Run(grid, runner, shard, on_progress)
+        run = _Run(grid, runner, shard, on_progress, on_notice)
         summary, work = run.summary, run.plan_first_stage()
         if runner.changed:
             summary.cautions.append(

@@ -21,6 +21,7 @@ class Job:
 @dataclass
 class Checked:
     path: str
+    slowness: str = ""  # why it is far slower than it could be
     trace: str = ""  # a digest of what the environment gave
     returns: list[float] = field(default_factory=list)  # of random play
     rewards: list[float] = field(default_factory=list)  # the lowest and the highest

@@ -8,6 +8,7 @@ import gymnasium as gym
 import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import LinearSchedule
 
@@ -15,12 +16,13 @@ from sb3_ablation.agent.dqn import AblationDQN
 from sb3_ablation.agent.policies import find_policy
 from sb3_ablation.agent.randomness import private_randomness
 from sb3_ablation.envs.making import make_env
-from sb3_ablation.envs.names import import_name
+from sb3_ablation.envs.names import import_class, import_name
 from sb3_ablation.envs.spaces import check_spaces
 from sb3_ablation.envs.wrapping import KeepFinalObservation
 from sb3_ablation.grids.named_code import full_name, names_a_class, own_names
 from sb3_ablation.results.format import Weights
-from sb3_ablation.settings import LinearRate, Switches, TrialSettings
+from sb3_ablation.settings import LinearRate, TrialSettings, calls_in
+from sb3_ablation.switches import Switches
 
 
 def _with_classes(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,12 +42,17 @@ def seeded_env(settings: TrialSettings, seed: int, **more_kwargs: Any) -> gym.En
 
 def build_model(settings: TrialSettings, env: gym.Env, seed: int) -> DQN:
     check_spaces(env.observation_space, env.action_space)
+    settings = settings.model_copy(deep=True)  # a user's code may change the arguments that it is given
     agent = settings.agent
     arguments = {**dict(agent), "policy_kwargs": _with_classes(agent.policy_kwargs), "env": env, "seed": seed}
     if isinstance(rate := agent.learning_rate, LinearRate):
         arguments["learning_rate"] = LinearSchedule(rate.start, rate.end, rate.end_fraction)
     if agent.policy == "MlpPolicy" and isinstance(env.observation_space, spaces.Dict):
         arguments["policy"] = "MultiInputPolicy"
+    arguments["replay_buffer_class"] = agent.replay_buffer_class and import_class(agent.replay_buffer_class, BaseBuffer)
+    arguments["replay_buffer_kwargs"] = dict(agent.replay_buffer_kwargs)  # SB3 adds to it
+    for name, own in calls_in(settings.agent_class):
+        return import_class(name, AblationDQN)(**arguments | own)
     if agent.engine != "sb3":
         return AblationDQN(**arguments)
     arguments |= {"policy": find_policy(arguments["policy"]), "max_grad_norm": agent.max_grad_norm or math.inf}

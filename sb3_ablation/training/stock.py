@@ -7,7 +7,6 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_ablation.agent.callbacks import NEVER
-from sb3_ablation.agent.validation import ValidationCallback
 from sb3_ablation.settings import TrialSettings
 
 
@@ -33,12 +32,11 @@ class _StopAfterEpisodes(BaseCallback):
         self.model.num_timesteps -= 1
 
 
-def learn_with_stock_sb3(model: DQN, settings: TrialSettings, validation: ValidationCallback) -> None:
+def learn_with_stock_sb3(model: DQN, settings: TrialSettings, callbacks: list[BaseCallback]) -> None:
     agent, episodes = settings.agent, settings.episodes
-    callbacks: list[BaseCallback] = [validation]
     if episodes is not None:
         vars(model)["_total_episodes"] = episodes  # where callbacks look for the budget
-        callbacks.insert(0, _StopAfterEpisodes(episodes))
+        callbacks = [_StopAfterEpisodes(episodes), *callbacks]
 
         def by_episodes(schedule: Any) -> Any:
             return lambda _: schedule(1 - model._episode_num / episodes)
@@ -50,4 +48,3 @@ def learn_with_stock_sb3(model: DQN, settings: TrialSettings, validation: Valida
         line = LinearSchedule(agent.exploration_initial_eps, agent.exploration_final_eps, 1.0)
         model.exploration_schedule = lambda _: line(1 - model.num_timesteps / steps)
     model.learn(settings.steps or NEVER, callbacks)
-    validation.training_episodes = [each for each in validation.training_episodes if each[0] <= model.num_timesteps]

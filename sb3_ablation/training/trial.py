@@ -1,6 +1,8 @@
 """Check and train one trial. This runs in a worker."""
 
+import copy
 import math
+import warnings
 from contextlib import closing
 from itertools import pairwise
 
@@ -8,20 +10,25 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3 import DQN
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 
 from sb3_ablation.agent.compiled.cache import load_kernels as load_kernels
 from sb3_ablation.agent.dqn import AblationDQN
+from sb3_ablation.agent.drivers.exposure import per_step_reason
+from sb3_ablation.agent.own_rules import SlowRuleWarning, own_rules_of
 from sb3_ablation.agent.playing import Player
 from sb3_ablation.agent.randomness import Purpose
 from sb3_ablation.agent.randomness import private_randomness as private_randomness
 from sb3_ablation.agent.routes import choose_path, why_torch
 from sb3_ablation.agent.torch_network import torch_q_values
 from sb3_ablation.agent.validation import ValidationCallback
+from sb3_ablation.envs.names import import_class
 from sb3_ablation.envs.wrapping import envs_within, time_limit_of
 from sb3_ablation.errors import InputError
 from sb3_ablation.results.format import TRAINING_COLUMNS, Snapshot, Trial, as_records
-from sb3_ablation.settings import TrialSettings
+from sb3_ablation.settings import TrialSettings, calls_in
 from sb3_ablation.training.jobs import Checked, Job
+from sb3_ablation.training.logged import LoggedValues
 from sb3_ablation.training.models import build_model, seeded_env, set_weights
 from sb3_ablation.training.repeating import try_env as try_env
 from sb3_ablation.training.stock import learn_with_stock_sb3
@@ -55,9 +62,31 @@ def _refuse_too_much_memory(settings: TrialSettings, env: gym.Env) -> None:
 
 def _validation(settings: TrialSettings, env: gym.Env) -> ValidationCallback:
     wanted = settings.validation
-    validation = ValidationCallback(env, wanted.every, wanted.episodes, wanted.epsilon, states=wanted.states)
+    validation = ValidationCallback(
+        env, wanted.every, wanted.episodes, wanted.epsilon, states=wanted.states, probes=wanted.probes
+    )
     validation.is_built_like_training = True
     return validation
+
+
+def _own_callbacks(settings: TrialSettings) -> list[BaseCallback]:
+    calls = calls_in(copy.deepcopy(settings.callbacks))
+    return [import_class(name, BaseCallback)(**arguments) for name, arguments in calls]
+
+
+def _path_of(model: DQN, torch_reason: str, callbacks: list[BaseCallback]) -> tuple[str, str]:
+    """In words, and what makes it slow, if anything does."""
+    if not isinstance(model, AblationDQN):
+        return STOCK_PATH, ""
+    path = choose_path(model, torch_reason, stepping_reason := per_step_reason(CallbackList(callbacks)))
+    reasons = [rule.slow_reason for rule in own_rules_of(model)]
+    if torch_reason and model.engine != "torch":
+        reasons.append(f"its network runs on torch, since {torch_reason}")
+    elif path.driver == "vector" and not torch_reason:
+        reasons.append(f"it needs the vector driver, since {path.reason}")
+    elif stepping_reason and choose_path(model, torch_reason).driver == "compiled":
+        reasons.append(f"{stepping_reason}, which a PeriodicCallback would not")
+    return str(path), "; ".join(filter(None, reasons))
 
 
 def _modules_behind(env: gym.Env, model: DQN) -> set[str]:
@@ -70,16 +99,16 @@ def check(job: Job, providers: set[str]) -> Checked:
     settings = job.settings
     with closing(seeded_env(settings, job.seed)) as env:
         _refuse_too_much_memory(settings, env)
-        _validation(settings, env)
-        model = build_model(settings, env, job.seed)
+        validation, model = _validation(settings, env), build_model(settings, env, job.seed)
+        validation.probes.check(model)
         providers |= _modules_behind(env, model)
         reason = why_torch(model) if isinstance(model, AblationDQN) else STOCK_PATH
         if reason and (shape := torch_q_values(model, env.observation_space.sample()).shape) != (
             spaces.flatdim(env.action_space),
         ):
             raise InputError(f"policy: it gives Q-values of shape {shape}, and the actions are {env.action_space}.")
-        path = str(choose_path(model, reason)) if isinstance(model, AblationDQN) else STOCK_PATH
-    return Checked(path, *try_env(settings) if job.tries_env else ())
+        path, slowness = _path_of(model, reason, _own_callbacks(settings))
+    return Checked(path, slowness, *try_env(settings) if job.tries_env else ())
 
 
 def evaluate_snapshots(
@@ -102,16 +131,27 @@ def train(job: Job, providers: set[str]) -> tuple[Trial, dict[str, Snapshot]]:
     settings = job.settings
     with (
         private_randomness(job.seed),
+        warnings.catch_warnings(action="ignore", category=SlowRuleWarning),  # `run` has said so
         closing(seeded_env(settings, job.seed)) as env,
         closing(seeded_env(settings, job.seed)) as validation_env,
     ):
         model, validation = build_model(settings, env, job.seed), _validation(settings, validation_env)
         providers |= _modules_behind(env, model)
+        # Validation comes first, so that it never measures an agent that has just been reset.
+        callbacks, logged = [validation, *_own_callbacks(settings)], LoggedValues()
+        if settings.callbacks or settings.agent_class:
+            model.set_logger(logged.as_logger())
+            callbacks.append(logged)
         if isinstance(model, AblationDQN):
             model._env_cannot_know_model = True
-            model.learn(settings.steps, validation, total_episodes=settings.episodes)
+            budget = {"total_episodes": settings.episodes} if settings.episodes else {}  # an own `learn` may lack it
+            model.learn(settings.steps, callback=callbacks, **budget)  # type: ignore[arg-type]
         else:
-            learn_with_stock_sb3(model, settings, validation)
+            learn_with_stock_sb3(model, settings, callbacks)
+            validation.training_episodes = [
+                each for each in validation.training_episodes if each[0] <= model.num_timesteps
+            ]
+        logged.add_to(validation.history)
         snapshots = {
             "final": Snapshot(validation.final_weights, validation.final_wrapper_state),
             "best": Snapshot(validation.best_weights, validation.best_wrapper_state),

@@ -35,7 +35,7 @@ def cache_folder(source: Path = Path(__file__).parent) -> Path:
     options = [os.environ.get(f"NUMBA_{name}") for name in ("CPU_NAME", "CPU_FEATURES", "BOUNDSCHECK")]
     # numba also keys on where and when the file was installed, and would recompile silently on a mismatch.
     install = (str(source), (source / "entries.py").stat().st_mtime)
-    return Path(root) / _digest(source.glob("*.py"), numba.__version__, sys.version, cpu, options, install)
+    return Path(root) / _digest(source.rglob("*.py"), numba.__version__, sys.version, cpu, options, install)
 
 
 def _compile(folder: Path | None) -> SimpleNamespace:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numba import float32, float64, int64, types, uint64
 
-from sb3_ablation.agent.compiled import containers, dynamics, replay, schedule, steps, streams, td
+from sb3_ablation.agent.compiled import containers, dynamics, replay, rule_loops, schedule, steps, streams, td, update
 from sb3_ablation.agent.compiled.records import agent_at, matrix
 from sb3_ablation.agent.compiled.steps import Stage
 
@@ -48,13 +48,13 @@ def draw_batch(address: int) -> None:
 
 
 @_entry(int64)
-def networks_needed(address: int) -> tuple[bool, bool]:
-    return td.networks_needed(agent_at(address))
-
-
-@_entry(int64)
 def apply_td_rule(address: int) -> float:
     return td.apply_td_rule(agent_at(address))
+
+
+@_entry(int64, types.boolean)
+def rule_inputs(address: int, of_loss: bool) -> tuple[Any, ...]:
+    return rule_loops.inputs_of(agent_at(address), of_loss)
 
 
 # The compiled network.
@@ -68,7 +68,7 @@ def evaluate(address: int) -> int:
 
 @_entry(int64, int64)
 def train(address: int, updates: int) -> None:
-    steps.train(agent_at(address), updates)
+    update.train(agent_at(address), updates)
 
 
 # The compiled network on a compiled environment.

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from sb3_ablation.agent.compiled.layers.kind import Layer
 from sb3_ablation.agent.compiled.optimizers import CHUNK, Optimizer
-from sb3_ablation.agent.compiled.products import padded
+from sb3_ablation.agent.compiled.products import padded, round_up
 from sb3_ablation.agent.compiled.replay import Sampling
 from sb3_ablation.agent.compiled.simd import LANES
 
@@ -14,12 +15,12 @@ from sb3_ablation.agent.compiled.simd import LANES
 Need = tuple[Any, str, type, int, int | None]
 
 
+BATCH_VECTORS = ("returns", "discounts", "weights", "predictions", "td_targets", "errors", "losses", "derivatives")
+BATCH_MATRICES = ("q", "target_q", "next_q", "next_target_q", "q_gradient")
+
+
 class LayoutError(ValueError):
     """An array does not fit the kernels."""
-
-
-def round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
 
 
 def stride_of(columns: int) -> int:
@@ -74,10 +75,9 @@ def _batch_needs(agent: Any) -> Iterator[Need]:
     batch, size, n_actions = agent["batch"], int(agent["rule"]["batch_size"]), int(agent["rule"]["n_actions"])
     yield from ((agent, name, np.uint64, 1, None) for name in ("exploration_stream", "sampling_stream"))
     yield from ((batch, name, np.int64, size, None) for name in ("rows", "last_rows", "actions"))
-    yield from ((batch, name, np.float32, size, None) for name in ("returns", "discounts", "weights", "errors"))
+    yield from ((batch, name, np.float32, size, None) for name in BATCH_VECTORS)
     yield batch, "masses", np.float64, size, None
-    columns = n_actions + int(agent["network"]["dueling"])
-    yield from (_tiles(batch, name, size, columns) for name in ("q", "next_online_q", "next_target_q", "q_gradient"))
+    yield from (_tiles(batch, name, size, n_actions) for name in BATCH_MATRICES)
     if rows := int(agent["memo"]["stamps"]["rows"]):
         yield agent["memo"], "stamps", np.int64, rows, None
         yield agent["memo"], "values", np.float32, rows, n_actions
@@ -100,44 +100,38 @@ def _memory_needs(agent: Any) -> Iterator[Need]:
         yield from ((agent, name, np.float32, 1, columns) for name in ("observation", "next_observation"))
 
 
-def _layer_needs(layer: Any, rows: int, is_first: bool, is_head: bool) -> Iterator[Need]:
-    fan_in, units = int(layer["fan_in"]), int(layer["units"])
-    weights = (units, padded(fan_in)) if is_head else (fan_in if is_first else round_up(fan_in, LANES), padded(units))
-    for parameters in (layer["online"], layer["target"], layer["gradient"]):
-        yield parameters, "weights", np.float32, *weights
-        for name in ("bias", "gain", "shift") if layer["has_norm"] else ("bias",):
-            yield parameters, name, np.float32, 1, padded(units)
-    yield from (_tiles(layer, name, rows, units) for name in ("output", "delta"))
-    yield _tiles(layer, "input", rows, fan_in)
-    yield _tiles(layer, "delta_transposed", units, rows)
-    if not is_head:
-        yield _tiles(layer, "input_transposed", fan_in, rows)
-    if not is_head and not is_first:
-        yield _tiles(layer, "weights_transposed", units, fan_in)
-    if layer["gradient_transposed"]["rows"]:
-        yield _tiles(layer, "gradient_transposed", units, fan_in)
-    if layer["has_norm"]:
-        yield _tiles(layer, "normalised", rows, units)
-        yield layer, "inverse_deviation", np.float32, rows, None
-        yield layer, "real_units", np.float32, 1, padded(units)
+def _layer_needs(record: Any, layer: Layer, rows: int) -> Iterator[Need]:
+    for role in ("online", "target", "gradient"):
+        yield from ((record[role], name, np.float32, *shape) for name, shape in layer.kind.slots(layer).items())
+    shapes = {"input": (rows, layer.fan_in), "output": (rows, layer.units), "delta": (rows, layer.units)}
+    if not layer.is_first:
+        shapes["input_delta"] = shapes["input"]
+    yield from (_tiles(record, name, *shape) for name, shape in (shapes | layer.kind.scratch(layer, rows)).items())
+    yield record, "real_units", np.float32, 1, padded(layer.units)
+    yield record, "ones", np.float32, 1, padded(rows)
 
 
-def _network_needs(agent: Any, layers: np.ndarray) -> Iterator[Need]:
+def _network_needs(agent: Any, records: np.ndarray, layers: list[Layer]) -> Iterator[Need]:
     network, optimizer, rows = agent["network"], agent["optimizer"], int(agent["rule"]["batch_size"])
-    inputs = layers[0]["fan_in"] if network["one_hot"] else agent["observation"]["columns"]
-    outputs = agent["rule"]["n_actions"] + network["dueling"]
-    if [*layers["fan_in"], outputs] != [inputs, *layers["units"]] or len(layers) != network["layers"]["rows"]:
+    inputs = records[0]["fan_in"] if network["one_hot"] else agent["observation"]["columns"]
+    outputs = agent["rule"]["n_actions"]
+    if [*records["fan_in"], outputs] != [inputs, *records["units"]] or len(records) != network["layers"]["rows"]:
         raise LayoutError(f"The network's layers do not lead from {inputs} inputs to {outputs} outputs.")
-    for index, layer in enumerate(layers):
-        yield from _layer_needs(layer, rows, index == 0, index == len(layers) - 1)
+    for record, layer in zip(records, layers, strict=True):
+        yield from _layer_needs(record, layer, rows)
+    yield from (
+        _tiles(agent["batch"], name, rows, layers[-1].fan_in)
+        for name in BATCH_MATRICES
+        if not layers[-1].kind.mixes_units
+    )
     size, parameters = round_up(int(network["online"]["columns"]), CHUNK), int(optimizer["steps"]["rows"])
     flats = ("online", "target", "gradient", *["real"] * int(network["real"]["rows"]))
     yield from ((network, name, np.float32, 1, size) for name in flats)
     moments = {Optimizer.ADAM: ("mean", "square"), Optimizer.RMSPROP: ("square",)}.get(optimizer["kind"], ())
+    moments += ("velocity",) * bool(optimizer["momentum"]) + ("mean",) * bool(optimizer["mean"]["rows"])
     yield from ((optimizer, name, np.float32, 1, size) for name in moments)
     yield from ((optimizer, name, np.int64, parameters, None) for name in ("starts", "ends"))
     yield optimizer, "steps", np.float32, parameters, None
-    yield network, "ones", np.float32, 1, padded(rows)
 
 
 def check_position(position: int, capacity: int) -> None:
@@ -145,9 +139,9 @@ def check_position(position: int, capacity: int) -> None:
         raise LayoutError(f"replay_buffer: its position is {position}, and its buffer_size is {capacity}.")
 
 
-def check_layout(agent: Any, layers: np.ndarray | None) -> None:
-    """Call this whenever a record has been filled in anew. `layers` are the compiled network's."""
-    needs = [*_batch_needs(agent), *(() if layers is None else _network_needs(agent, layers))]
+def check_layout(agent: Any, layers: tuple[np.ndarray, list[Layer]] | None) -> None:
+    """Call this whenever a record has been filled in anew. `layers` are the compiled network's, and their records."""
+    needs = [*_batch_needs(agent), *(() if layers is None else _network_needs(agent, *layers))]
     if capacity := agent["memory"]["capacity"]:
         check_position(agent["clock"]["position"], capacity)
         needs += _memory_needs(agent)

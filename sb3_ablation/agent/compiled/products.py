@@ -30,9 +30,13 @@ BLOCK = 64
 WIDEST_STRIP = 128 if "+avx512f" in (get_host_cpu_features() if CPU_FEATURES is None else CPU_FEATURES) else 64
 
 
+def round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
 def padded(units: int) -> int:
     """The width at which a row of `units` values is stored: a whole number of strips."""
-    return next((width for width in (16, 32) if units <= width), -(-units // 64) * 64)
+    return next((width for width in (16, 32) if units <= width), round_up(units, 64))
 
 
 @inlined

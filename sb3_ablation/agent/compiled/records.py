@@ -38,6 +38,7 @@ RULE = record_of(
     gamma=float,
     n_steps=int,
     bootstrap=int,
+    passes=int,
     loss=int,
     sampling=int,
     priority_alpha=float,
@@ -72,6 +73,7 @@ CLOCK = record_of(
     stopping=bool,
     pause_step=int,
     pause_episode=int,
+    gradient_norm=float,
 )
 
 # The step in progress. `ended` counts the environments whose episode it ended.
@@ -100,10 +102,15 @@ BATCH = record_of(
     returns=ARRAY,
     discounts=ARRAY,
     weights=ARRAY,
+    predictions=ARRAY,
+    td_targets=ARRAY,
     errors=ARRAY,
+    losses=ARRAY,
+    derivatives=ARRAY,
     masses=ARRAY,
     q=ARRAY,
-    next_online_q=ARRAY,
+    target_q=ARRAY,
+    next_q=ARRAY,
     next_target_q=ARRAY,
     q_gradient=ARRAY,
 )
@@ -112,23 +119,29 @@ BATCH = record_of(
 # network or the buffer in place, `target` and `observations` are copies to compare them with.
 MEMO = record_of(version=int, stamps=ARRAY, values=ARRAY, unseen_rows=ARRAY, target=ARRAY, observations=ARRAY)
 
-PARAMETERS = record_of(weights=ARRAY, bias=ARRAY, gain=ARRAY, shift=ARRAY)
+PARAMETERS = record_of(weights=ARRAY, bias=ARRAY)
 
+# `delta` is the loss's derivative by the output. `layers/kind.py` explains the rest.
 LAYER = record_of(
+    kind=int,
     fan_in=int,
     units=int,
+    variety=int,
+    constant=float,
     has_bias=bool,
-    has_norm=bool,
-    norm_epsilon=float,
+    rectifies=bool,
+    follows_relu=bool,
     online=PARAMETERS,
     target=PARAMETERS,
     gradient=PARAMETERS,
     input=ARRAY,
     output=ARRAY,
     delta=ARRAY,
-    normalised=ARRAY,
-    inverse_deviation=ARRAY,
+    input_delta=ARRAY,
     real_units=ARRAY,
+    ones=ARRAY,
+    nothing=ARRAY,
+    inverse_deviation=ARRAY,
     input_transposed=ARRAY,
     weights_transposed=ARRAY,
     delta_transposed=ARRAY,
@@ -136,22 +149,28 @@ LAYER = record_of(
 )
 
 # `real` is 1 where the flat buffers hold a parameter, and 0 in their padding. It is given when users' code looks on.
-NETWORK = record_of(
-    layers=ARRAY,
-    one_hot=bool,
-    dueling=bool,
-    online=ARRAY,
-    target=ARRAY,
-    gradient=ARRAY,
-    real=ARRAY,
-    ones=ARRAY,
-    nothing=ARRAY,
-)
+NETWORK = record_of(layers=ARRAY, one_hot=bool, online=ARRAY, target=ARRAY, gradient=ARRAY, real=ARRAY)
 
 # Each parameter has a start and an end in the flat buffers, and its own count of steps, as in torch.
 OPTIMIZER = record_of(
-    kind=int, beta1=float, beta2=float, epsilon=float, mean=ARRAY, square=ARRAY, starts=ARRAY, ends=ARRAY, steps=ARRAY
+    kind=int,
+    beta1=float,
+    beta2=float,
+    epsilon=float,
+    weight_decay=float,
+    decoupled=bool,
+    momentum=float,
+    nesterov=bool,
+    mean=ARRAY,
+    square=ARRAY,
+    velocity=ARRAY,
+    starts=ARRAY,
+    ends=ARRAY,
+    steps=ARRAY,
 )
+
+# A function of the user's: the address of its loop over a batch, or 0, and the numbers that it is given.
+OWN_RULE = record_of(address=int, constants=ARRAY)
 
 AGENT = record_of(
     rule=RULE,
@@ -162,6 +181,8 @@ AGENT = record_of(
     memo=MEMO,
     network=NETWORK,
     optimizer=OPTIMIZER,
+    own_target=OWN_RULE,
+    own_loss=OWN_RULE,
     exploration_stream=ARRAY,
     sampling_stream=ARRAY,
     observation=ARRAY,
@@ -219,3 +240,25 @@ def call(_: Any, function: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), cgutils.unpack_tuple(builder, values[1]))
 
     return types.intp(types.intp, types.UniTuple(types.intp, len(arguments))), generate
+
+
+@intrinsic
+def address_of(_: Any, record: Any) -> Any:
+    return types.intp(record), lambda _context, builder, _, values: builder.ptrtoint(values[0], cgutils.intp_t)
+
+
+@intrinsic
+def row_of(_: Any, values: Any, row: Any, count: Any) -> Any:
+    """values[row, :count], without the work of a general slice."""
+    kind = types.Array(values.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole, part = (
+            context.make_array(values)(context, builder, arguments[0]),
+            context.make_array(kind)(context, builder),
+        )
+        start = cgutils.get_item_pointer(context, builder, values, whole, [arguments[1], cgutils.intp_t(0)])
+        populate_array(part, start, [arguments[2]], [whole.itemsize], whole.itemsize, meminfo=None)
+        return part._getvalue()
+
+    return kind(values, types.intp, types.intp), generate

@@ -148,6 +148,28 @@ def where_above(_: Any, gate: Any, limit: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def choose_above(_: Any, gate: Any, limit: Any, above: Any, otherwise: Any) -> Any:
+    """`above` where gate > limit, and `otherwise` elsewhere, also where either is NaN."""
+
+    def emit(builder: Any, gate: Any, limit: Any, above: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", gate, limit), above, otherwise)
+
+    return _lanewise(emit, gate, limit, above, otherwise)
+
+
+@intrinsic
+def power_of_two(_: Any, vector: Any) -> Any:
+    """2 to the power of the whole number that each lane's lowest bits hold."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        whole = ir.VectorType(_INT32, vector.width)
+        biased = builder.add(builder.bitcast(value, whole), whole([127] * vector.width))
+        return builder.bitcast(builder.shl(biased, whole([23] * vector.width)), value.type)
+
+    return _lanewise(emit, vector)
+
+
+@intrinsic
 def total(_: Any, vector: Any) -> Any:
     """The sum of the lanes."""
 

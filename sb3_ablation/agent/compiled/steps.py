@@ -5,10 +5,10 @@ from enum import IntEnum
 import numpy as np
 
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
-from sb3_ablation.agent.compiled.mlp import backward, forward, set_input
-from sb3_ablation.agent.compiled.optimizers import refresh_target, step_optimizer
+from sb3_ablation.agent.compiled.network import forward, set_input
+from sb3_ablation.agent.compiled.optimizers import refresh_target
 from sb3_ablation.agent.compiled.records import integers, matrix, words
-from sb3_ablation.agent.compiled.replay import Sampling, draw_batch, prioritise_newest, remember
+from sb3_ablation.agent.compiled.replay import Sampling, prioritise_newest, remember
 from sb3_ablation.agent.compiled.schedule import (
     BUDGET_SPENT,
     REFRESH_TARGET,
@@ -18,8 +18,9 @@ from sb3_ablation.agent.compiled.schedule import (
     updates_after_rollout,
 )
 from sb3_ablation.agent.compiled.streams import explore
-from sb3_ablation.agent.compiled.target_memo import covers_buffer, forget_row, recall_target_values
-from sb3_ablation.agent.compiled.td import apply_td_rule, best_action, networks_needed
+from sb3_ablation.agent.compiled.target_memo import forget_row
+from sb3_ablation.agent.compiled.td import best_action
+from sb3_ablation.agent.compiled.update import train
 
 
 class Stage(IntEnum):
@@ -110,27 +111,3 @@ def proceed(agent: Record) -> int:
         return _leave_to_caller(agent, Stage.START_ROLLOUT)
     agent.transition.action = _act(agent)
     return _leave_to_caller(agent, Stage.STEP_ENV)
-
-
-@kernel
-def train(agent: Record, updates: int) -> None:
-    network, memory, batch, clock = agent.network, agent.memory, agent.batch, agent.clock
-    loss = 0.0
-    for _ in range(updates):
-        draw_batch(agent)
-        needs_online, needs_target = networks_needed(agent)
-        if needs_target and covers_buffer(agent):
-            recall_target_values(agent)
-            needs_target = False
-        if needs_online or needs_target:
-            set_input(network, memory.next_observations, integers(batch.last_rows), batch.size)
-        if needs_online:
-            forward(network, False, batch.size, batch.next_online_q)
-        if needs_target:
-            forward(network, True, batch.size, batch.next_target_q)
-        set_input(network, memory.observations, integers(batch.rows), batch.size)
-        forward(network, False, batch.size, batch.q)
-        loss += apply_td_rule(agent)
-        backward(network, batch.size)
-        step_optimizer(network, agent.optimizer, clock.learning_rate, agent.rule.max_grad_norm)
-    clock.loss = loss / updates

@@ -4,7 +4,7 @@ A row's values do not depend on the rest of its batch, so the run is the same, b
 """
 
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
-from sb3_ablation.agent.compiled.mlp import forward, set_input
+from sb3_ablation.agent.compiled.network import forward, set_input
 from sb3_ablation.agent.compiled.optimizers import CHUNK
 from sb3_ablation.agent.compiled.records import integers, matrix
 from sb3_ablation.agent.compiled.simd import element, load, nonzero_bits, store

@@ -1,16 +1,20 @@
 """The TD rule: from a batch's Q-values to the loss and its derivative."""
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
+from sb3_ablation.agent.compiled import rules
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
-from sb3_ablation.agent.compiled.records import floats, integers, matrix
+from sb3_ablation.agent.compiled.records import address_of, call, floats, integers, matrix, row_of
 from sb3_ablation.agent.compiled.replay import Sampling, reprioritise
 from sb3_ablation.agent.compiled.simd import LANES, element, store, zeros
 
 
 class Bootstrap(IntEnum):
+    """The rules that are compiled into the kernels. Any other is called by its address."""
+
     TARGET = 0
     ONLINE = 1
     DOUBLE = 2
@@ -21,6 +25,15 @@ class Bootstrap(IntEnum):
 class Loss(IntEnum):
     HUBER = 0
     MSE = 1
+
+
+class OwnRuleFailed(Exception):
+    """Compiled code cannot say more. `own_rules.py` finds the line."""
+
+
+_target, _online, _double, _inverse_double, _mean, _huber, _mse = (
+    inlined(getattr(rules, each.name.lower())) for each in (*Bootstrap, *Loss)
+)
 
 
 @inlined
@@ -35,53 +48,67 @@ def best_action(q: np.ndarray, row: int, n_actions: int) -> int:
 
 
 @inlined
-def networks_needed(agent: Record) -> tuple[bool, bool]:
-    """Whether the next states' values are needed from the online network, and from the target network."""
-    rule = agent.rule
-    thawed = rule.freeze_target_once and agent.clock.updates >= rule.target_update_interval
-    if rule.bootstrap == Bootstrap.ONLINE or thawed:
-        return True, False
-    return (rule.bootstrap == Bootstrap.DOUBLE) | (rule.bootstrap == Bootstrap.INVERSE_DOUBLE), True
+def _built_in_targets(agent: Record) -> None:
+    batch, bootstrap, n_actions = agent.batch, agent.rule.bootstrap, agent.rule.n_actions
+    returns, discounts, td_targets = floats(batch.returns), floats(batch.discounts), floats(batch.td_targets)
+    online, target = matrix(batch.next_q), matrix(batch.next_target_q)
+    for i in range(batch.size):
+        reward, discount, next_q, next_target_q = (
+            returns[i],
+            discounts[i],
+            row_of(online, i, n_actions),
+            row_of(target, i, n_actions),
+        )
+        if bootstrap == Bootstrap.TARGET:
+            td_targets[i] = _target(reward, discount, next_target_q)
+        elif bootstrap == Bootstrap.ONLINE:
+            td_targets[i] = _online(reward, discount, next_q)
+        elif bootstrap == Bootstrap.DOUBLE:
+            td_targets[i] = _double(reward, discount, next_q, next_target_q)
+        elif bootstrap == Bootstrap.INVERSE_DOUBLE:
+            td_targets[i] = _inverse_double(reward, discount, next_q, next_target_q)
+        else:
+            td_targets[i] = _mean(reward, discount, next_target_q)
 
 
 @inlined
-def next_value(bootstrap: int, online: np.ndarray, target: np.ndarray, row: int, n_actions: int) -> np.float32:
-    if bootstrap == Bootstrap.MEAN:
-        summed = np.float32(0)
-        for action in range(n_actions):
-            summed += element(target, row, action)
-        return summed / np.float32(n_actions)
-    if bootstrap == Bootstrap.DOUBLE:
-        return element(target, row, best_action(online, row, n_actions))
-    if bootstrap == Bootstrap.INVERSE_DOUBLE:
-        return element(online, row, best_action(target, row, n_actions))
-    return element(target, row, best_action(target, row, n_actions))
+def _call_own(rule: Any, agent: Record) -> None:
+    if call(rule.address, (address_of(agent),)):
+        raise OwnRuleFailed
 
 
 @kernel
 def apply_td_rule(agent: Record) -> float:
     """Write the derivative of the mean loss by each Q-value, count the update, and return the loss."""
     rule, batch = agent.rule, agent.batch
-    q, gradient, online = matrix(batch.q), matrix(batch.q_gradient), matrix(batch.next_online_q)
-    target = matrix(batch.next_target_q if networks_needed(agent)[1] else batch.next_online_q)
-    actions, returns, discounts = integers(batch.actions), floats(batch.returns), floats(batch.discounts)
-    weights, errors = floats(batch.weights), floats(batch.errors)
-    size, bootstrap, n_actions, share = batch.size, rule.bootstrap, rule.n_actions, np.float32(1 / batch.size)
-    # Huber's derivative is the error, capped at 1. Half the squared error has the same with no cap.
-    cap = np.float32(1 if rule.loss == Loss.HUBER else np.inf)
-    loss = np.float32(0)
+    q, gradient, actions, weights = (
+        matrix(batch.q),
+        matrix(batch.q_gradient),
+        integers(batch.actions),
+        floats(batch.weights),
+    )
+    predictions, td_targets, errors = floats(batch.predictions), floats(batch.td_targets), floats(batch.errors)
+    size, n_actions, share, loss = batch.size, rule.n_actions, np.float32(1 / batch.size), np.float32(0)
     for column in range(0, n_actions, LANES):
         for i in range(size):
             store(gradient, i, column, zeros(LANES))
     for i in range(size):
         if not 0 <= actions[i] < n_actions:
             raise IndexError("The replay buffer holds an action that this model does not have.")
-        td_target = returns[i] + discounts[i] * next_value(bootstrap, online, target, i, n_actions)
-        error = errors[i] = element(q, i, actions[i]) - td_target
-        derivative = -cap if error < -cap else error
-        derivative = cap if derivative > cap else derivative
-        loss += weights[i] * derivative * (error - derivative * np.float32(0.5))
-        gradient[i, actions[i]] = weights[i] * derivative * share
+        predictions[i] = element(q, i, actions[i])
+    if agent.own_target.address:
+        _call_own(agent.own_target, agent)
+    else:
+        _built_in_targets(agent)
+    has_own_loss, is_huber = agent.own_loss.address != 0, rule.loss == Loss.HUBER
+    if has_own_loss:
+        _call_own(agent.own_loss, agent)
+    losses, derivatives = floats(batch.losses), floats(batch.derivatives)
+    for i in range(size):
+        error = errors[i] = predictions[i] - td_targets[i]
+        one, derivative = (losses[i], derivatives[i]) if has_own_loss else _huber(error) if is_huber else _mse(error)
+        loss += weights[i] * one
+        gradient[i, np.uint64(actions[i])] = weights[i] * derivative * share
     if rule.sampling == Sampling.PRIORITIZED:
         reprioritise(agent)
     agent.clock.updates += 1

@@ -40,8 +40,16 @@ def has_rollout_hooks(callback: BaseCallback) -> bool:
 def _is_ours(callback: BaseCallback) -> bool:
     kind = type(callback)
     return is_plain_list(callback) or (
-        only_pauses(callback) and is_library_class(kind) and not replaced_methods(callback, kind)
+        getattr(callback, "only_reads", False)
+        and only_pauses(callback)
+        and is_library_class(kind)
+        and not replaced_methods(callback, kind)
     )
+
+
+def per_step_reason(callback: BaseCallback) -> str:
+    runs_at_every_step = any(not (is_plain_list(each) or only_pauses(each)) for each in within(callback))
+    return "a callback runs at every step" if runs_at_every_step else ""
 
 
 def exposure_of(model: SwitchedDQN, callback: BaseCallback, env_cannot_know_model: bool) -> Exposure:

@@ -9,7 +9,7 @@ from sb3_ablation.agent.callbacks import NEVER
 from sb3_ablation.agent.compiled.steps import Stage
 from sb3_ablation.agent.drivers.compiled import CompiledDriver
 from sb3_ablation.agent.drivers.driver import Driver, Listener, Step
-from sb3_ablation.agent.drivers.exposure import has_rollout_hooks, is_plain_list, only_pauses, within
+from sb3_ablation.agent.drivers.exposure import has_rollout_hooks, is_plain_list, only_pauses, per_step_reason, within
 from sb3_ablation.agent.drivers.gymnasium import GymnasiumDriver
 from sb3_ablation.agent.drivers.vector import VectorDriver
 from sb3_ablation.agent.learner import Exposure, Learner
@@ -75,8 +75,7 @@ class Session:
         if len(others) > 1:
             self._per_step = CallbackList(others)
             self._per_step.model = model
-        if others:
-            self._stepping_reason = "a callback runs at every step"
+        self._stepping_reason = per_step_reason(self._callback) or self._stepping_reason
         path = choose_path(model, learner.torch_reason, self._stepping_reason)
         if path.driver != "compiled":  # that driver could not take over in the middle of a step
             self._stepping_reason = path.reason

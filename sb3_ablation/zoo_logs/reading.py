@@ -14,11 +14,12 @@ import numpy as np
 import pandas as pd
 
 from sb3_ablation.errors import InputError
+from sb3_ablation.parsing import Count, Model, as_list
 from sb3_ablation.plain_data import as_json
 from sb3_ablation.results.format import TRAINING_COLUMNS, as_records
-from sb3_ablation.settings import AgentSettings, Count, Model, as_list
+from sb3_ablation.settings import AgentSettings
 from sb3_ablation.yaml_files import read_mapping
-from sb3_ablation.zoo.hyperparameters import SB3_ARGUMENTS, translate
+from sb3_ablation.zoo_settings.translation import SB3_ARGUMENTS, translate
 
 MAX_FILE_BYTES = 2**29  # of a log, and of an archive once unpacked
 # They change what is logged or where it runs, and not what is learned.

@@ -16,10 +16,10 @@ from sb3_ablation.analysis import scores
 from sb3_ablation.analysis.effects import by_seed
 from sb3_ablation.analysis.inference import location
 from sb3_ablation.analysis.numbers import LEVEL, Estimate
-from sb3_ablation.analysis.study import INTERVALS, Arm
 from sb3_ablation.envs.facts import FACTS
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.runs import VariantRuns
+from sb3_ablation.studies.lang2019.protocol import INTERVALS, Arm
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "does not hold", "inconclusive"
 LEARNS, NO_DIFFERENCE, BOUND, EARLY_EPISODES = 100, 50, 5, 50

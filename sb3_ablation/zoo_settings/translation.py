@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from sb3_ablation.errors import InputError, suggestion
-from sb3_ablation.settings import AgentSettings, Switches, as_list
+from sb3_ablation.parsing import as_list
+from sb3_ablation.settings import AgentSettings
+from sb3_ablation.switches import Switches
 
 SB3_ARGUMENTS = AgentSettings.model_fields.keys() - Switches.model_fields.keys()
 

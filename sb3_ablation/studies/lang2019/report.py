@@ -6,15 +6,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from sb3_ablation.analysis import scores
-from sb3_ablation.analysis.claims import BOUND, FAILS, HOLDS, INCONCLUSIVE, Claim, Condition, judge_claims
 from sb3_ablation.analysis.curves import curve
 from sb3_ablation.analysis.numbers import show_number
-from sb3_ablation.analysis.study import CITATION, INTERVALS, PUBLISHED, UNMODELLED_DEPARTURES, Arm, arms_in
-from sb3_ablation.analysis.tasks import scores_of
+from sb3_ablation.analysis.tasks import Task, scores_of
 from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
 from sb3_ablation.report.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table, listed
 from sb3_ablation.results.loading import Results
 from sb3_ablation.results.runs import VariantRuns
+from sb3_ablation.studies.lang2019.claims import BOUND, FAILS, HOLDS, INCONCLUSIVE, Claim, Condition, judge_claims
+from sb3_ablation.studies.lang2019.early_peak import explain_early_peak
+from sb3_ablation.studies.lang2019.protocol import CITATION, INTERVALS, PUBLISHED, UNMODELLED_DEPARTURES, Arm, arms_in
 
 _WITH, _WITHOUT = ([Arm(replay, interval) for interval in INTERVALS] for replay in (True, False))
 _FIGURES = [
@@ -173,7 +174,26 @@ def _figures(arms: Mapping[Arm, VariantRuns], colours: Mapping[str, str]) -> lis
     return pictures
 
 
-def study_section(results: Results, colours: Mapping[str, str]) -> Section:
+def findings_on_divergence(task: Task) -> list[str]:
+    if (peak := explain_early_peak(task)) is None:
+        return []
+    no_max, norm = peak.remedies["no max"], peak.remedies["LayerNorm"]
+    answers = {
+        (True, True): "So both play a part",
+        (True, False): "So the max plays a part, and the evidence on the representation is inconclusive",
+        (False, True): "So the representation plays a part, and the evidence on the max is inconclusive",
+        (False, False): "So the evidence on both is inconclusive",
+    }
+    return [
+        f"Maximisation bias or representation? With no target network, Q overshoots by a mean of {peak.overshoot}. A "
+        f"target with no max leaves {no_max.overshoot}, or {no_max.remaining_share:.0%} of it. LayerNorm, which keeps "
+        f"the max, leaves {norm.overshoot}, or {norm.remaining_share:.0%}. {answers[no_max.lowers, norm.lowers]}"
+        + (", and the max cannot be the whole cause." if no_max.leaves_some else ".")
+        + " The target with no max values the random policy, so its Q answers another question."
+    ]
+
+
+def section_of(results: Results, colours: Mapping[str, str]) -> Section:
     arms = arms_in(results)
     section = _claims(judge_claims(arms))
     # Beside other environments, CartPole's own section has the same curves.

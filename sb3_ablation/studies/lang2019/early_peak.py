@@ -8,11 +8,11 @@ import numpy as np
 from sb3_ablation.analysis.inference import location
 from sb3_ablation.analysis.numbers import LEVEL, Estimate
 from sb3_ablation.analysis.scores import overshoot
-from sb3_ablation.analysis.study import arm_of
 from sb3_ablation.analysis.tasks import Task
 from sb3_ablation.grids.equivalence import canonical
 from sb3_ablation.results.runs import VariantRuns
 from sb3_ablation.settings import TrialSettings
+from sb3_ablation.studies.lang2019.protocol import arm_of
 
 _CONTROLS: dict[str, dict[str, Any]] = {
     "no max": {"bootstrap": "mean", "target_update_interval": 1},

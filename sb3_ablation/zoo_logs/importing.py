@@ -13,13 +13,13 @@ from sb3_ablation.grids.variants import digest, short_name
 from sb3_ablation.plain_data import show
 from sb3_ablation.results.format import Manifest, Trial, VariantEntry, as_records, encode_trial
 from sb3_ablation.results.store import Store
-from sb3_ablation.zoo.logs import ZooRun, find_runs, read_run
+from sb3_ablation.zoo_logs.reading import ZooRun, find_runs, read_run
 
 
 def _evaluations(run: ZooRun) -> np.ndarray:
     names = {"final": f"{next(run.folder.glob('*/args.yml')).parent.name}.zip", "best": "best_model.zip"}
     if files := {which: run.folder / name for which, name in names.items() if (run.folder / name).is_file()}:
-        from sb3_ablation.zoo.agents import measure_agents  # torch is slow to import, and logs alone need none
+        from sb3_ablation.zoo_logs.agents import measure_agents  # torch is slow to import, and logs alone need none
 
         try:
             return measure_agents(run, files)

@@ -14,7 +14,7 @@ from sb3_ablation.results.format import Snapshot, Weights
 from sb3_ablation.settings import TrialSettings, ValidationSettings
 from sb3_ablation.training.models import build_model
 from sb3_ablation.training.trial import evaluate_snapshots
-from sb3_ablation.zoo.logs import ZooRun, open_archive
+from sb3_ablation.zoo_logs.reading import ZooRun, open_archive
 
 _ACTIVATIONS = {"ReLU", "Tanh", "ELU", "LeakyReLU", "GELU", "SiLU"}
 

@@ -1,0 +1,79 @@
+"""A hidden linear layer. Its weights are stored as (inputs, units), so that units are the SIMD lanes."""
+
+from typing import Any
+
+from torch import nn
+
+from sb3_ablation.agent.compiled.jit import Record, inlined
+from sb3_ablation.agent.compiled.layers.kind import Kind, Layer, Shapes, vector_slots
+from sb3_ablation.agent.compiled.products import BLOCK, GATE, PLAIN, RECTIFY, padded, product, round_up, transpose
+from sb3_ablation.agent.compiled.simd import LANES
+from sb3_ablation.agent.known_code import NotCompilable
+
+
+def read(module: nn.Linear, inputs: int) -> dict[str, Any]:
+    weights, tensors = module.weight, {} if module.bias is None else {"bias": module.bias}
+    if (
+        weights.shape[1:] != (inputs,)
+        or not len(weights)
+        or any(each.shape != (len(weights),) for each in tensors.values())
+    ):
+        raise NotCompilable(f"a layer with weights of shape {tuple(weights.shape)} is given {inputs} inputs")
+    return {"units": len(weights), "tensors": {"weights": weights, **tensors}}
+
+
+def _slots(layer: Layer) -> Shapes:
+    # Rows of inner layers are padded as well, since the backward pass transposes them tile by tile.
+    rows = layer.fan_in if layer.is_first else round_up(layer.fan_in, LANES)
+    return vector_slots(layer) | {"weights": (rows, padded(layer.units))}
+
+
+def _scratch(layer: Layer, rows: int) -> Shapes:
+    shapes = {"input_transposed": (layer.fan_in, rows)}
+    if not layer.is_first:
+        shapes["weights_transposed"] = layer.units, layer.fan_in
+        # Deeper layers are sparser. With a large batch, skipping their zeros repays one more transpose.
+        if rows >= BLOCK and layer.rectifies:
+            shapes |= {"gradient_transposed": (layer.units, layer.fan_in), "delta_transposed": (layer.units, rows)}
+    return shapes
+
+
+@inlined
+def _forward(layer: Record, parameters: Record, rows: int, _q: Record) -> None:
+    ending = RECTIFY if layer.rectifies else PLAIN
+    product(layer.output, layer.input, parameters.weights, rows, layer.fan_in, parameters.bias, ending, layer.output)
+
+
+@inlined
+def transposed_gradient(layer: Record, out: Record, rows: int) -> None:
+    """delta.T @ input. A product skips the zeros of its left side only."""
+    transpose(layer.delta_transposed, layer.delta, rows, layer.units)
+    product(out, layer.delta_transposed, layer.input, layer.units, rows, layer.nothing, PLAIN, layer.nothing)
+
+
+@inlined
+def finish_backward(layer: Record, weights_by_unit: Record, rows: int) -> None:
+    """The bias's gradient, and the derivative by the input."""
+    nothing = layer.nothing
+    if layer.has_bias:
+        product(layer.gradient.bias, layer.ones, layer.delta, 1, rows, nothing, PLAIN, nothing)
+    if layer.input_delta.rows:
+        ending = GATE if layer.follows_relu else PLAIN
+        product(layer.input_delta, layer.delta, weights_by_unit, rows, layer.units, nothing, ending, layer.input)
+
+
+@inlined
+def _backward(layer: Record, rows: int) -> None:
+    gradient, nothing = layer.gradient.weights, layer.nothing
+    if layer.gradient_transposed.rows:
+        transposed_gradient(layer, layer.gradient_transposed, rows)
+        transpose(gradient, layer.gradient_transposed, layer.units, layer.fan_in)
+    else:
+        transpose(layer.input_transposed, layer.input, rows, layer.fan_in)
+        product(gradient, layer.input_transposed, layer.delta, layer.fan_in, rows, nothing, PLAIN, nothing)
+    if layer.input_delta.rows:
+        transpose(layer.weights_transposed, layer.online.weights, layer.fan_in, layer.units)
+    finish_backward(layer, layer.weights_transposed, rows)
+
+
+DENSE = Kind(_forward, _backward, read, _slots, _scratch, mixes_units=True, stores_transposed=True)

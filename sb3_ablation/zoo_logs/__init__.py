@@ -1,0 +1,1 @@
+"""The logs of runs that the RL Zoo has made, turned into results."""

@@ -1,0 +1,1 @@
+"""The RL Zoo's settings, which are read before a run."""
