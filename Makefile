@@ -25,7 +25,7 @@ bench: .venv/installed-dev .venv-jax/installed
 # Rebuilds reports/reference. A trial that is already in results/ is not trained again.
 reference: .venv/installed-dev
 	for grid in default released appendix; do $(ABLATE) run --grid $$grid --seeds 100 || exit; done
-	for grid in fair quick tabular counterexample classic-control; do $(ABLATE) run --grid $$grid || exit; done
+	for grid in fair targets quick tabular counterexample classic-control; do $(ABLATE) run --grid $$grid || exit; done
 	for grid in triad zoo-parity; do $(ABLATE) run --grid $$grid --seeds 30 || exit; done
 	$(ABLATE) run --grid controls --seeds 30 $(TUNED) --set tune.seeds=30
 	$(ABLATE) run --grid extensions --seeds 30 $(TUNED) --set steps=20000

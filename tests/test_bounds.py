@@ -46,13 +46,18 @@ sizes = st.sampled_from([1, 2, 15, 16, 17, 32, 33, 63, 64, 65, 128, 129, 256]) |
 choices = st.fixed_dictionaries(
     {
         "policy": st.sampled_from(["MlpPolicy", "LayerNormPolicy", "DuelingPolicy"]),
-        "policy_kwargs": st.fixed_dictionaries({"net_arch": st.lists(sizes, max_size=3)}),
+        "policy_kwargs": st.fixed_dictionaries(
+            {
+                "net_arch": st.lists(sizes, max_size=3),
+                "activation_fn": st.sampled_from([torch.nn.ReLU, torch.nn.ReLU, torch.nn.GELU]),
+            }
+        ),
         "batch_size": sizes,
         "buffer_size": st.integers(1, 70),
         "n_steps": st.integers(1, 90),
         "sampling": st.sampled_from(["uniform", "newest", "prioritized"]),
-        "bootstrap": st.sampled_from(["target", "online", "double", "mean"]),
-        "optimizer": st.sampled_from(["adam", "rmsprop", "sgd"]),
+        "bootstrap": st.sampled_from(["target", "online", "double", "mean", "expected_sarsa"]),
+        "optimizer": st.sampled_from(["adam", "adamw", "rmsprop", "sgd"]),
         "learning_starts": st.integers(0, 20),
     }
 )
@@ -78,6 +83,7 @@ def test_any_shape_and_setting_stays_in_bounds(arguments, inputs, is_discrete, a
     assert np.isfinite(model.policy.parameters_to_vector()).all() and np.isfinite(validation.history[-1]["max_q"])
 
 
+@pytest.mark.slow
 def test_the_same_under_numbas_bounds_checks(tmp_path):
     """It compiles the kernels anew, under NUMBA_DISABLE_JIT too, which they must ignore."""
     variables = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_DISABLE_JIT": "1", "SB3_ABLATION_CACHE": str(tmp_path)}

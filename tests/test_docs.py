@@ -49,11 +49,13 @@ def follow(page, **variables):
     return printed
 
 
+@pytest.mark.slow
 def test_adding_a_switch(here):
     shutil.copytree(ROOT / "sb3_ablation", "sb3_ablation", ignore=shutil.ignore_patterns("__pycache__"))
     assert "Compiling" in follow("adding-a-switch.md", SB3_ABLATION_CACHE=str(here / "cache"))
 
 
+@pytest.mark.slow
 def test_the_tutorial():
     assert re.search(r"deadly triad +1 +0 +non-finite", follow("tutorial.md"))
     assert len(list(Path("reports/quick/play").glob("*.gif"))) == 1
@@ -71,6 +73,7 @@ def test_your_own_idea():
     assert all(each in report for each in ("wary vs double", "caution=", "final spread", "Final head_size"))
 
 
+@pytest.mark.slow
 def test_fair_comparisons():
     assert "learning_rate" in follow("tuning.md") and "Tuning" in Path("reports/tuned/report.md").read_text("utf-8")
 

@@ -248,6 +248,8 @@ def test_dask_workers_get_the_same_files_or_the_run_is_refused(here, tmp_path):
                 3,
             ]
         assert run_grid(grid, "results").trained == 0
+        tuned = grid_file("tuned", seeds=1, tune={"over": {"gamma": [0.5, 0.9]}, "seeds": 1})
+        assert run_grid(tuned, client=client).trained == 4 and not load_results("results/tuned").left_out()
         write("parts/pay.py", "import os\nFACTOR = len(open('a' if 'DASK_TEST' in os.environ else 'b', 'r').read())")
         write("b", "b")
         client.run(lambda: os.environ.update(DASK_TEST="1"))

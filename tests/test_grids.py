@@ -21,7 +21,7 @@ from sb3_ablation.envs.wrapping import time_limit_of
 from sb3_ablation.grids.catalogue import BUILT_IN
 from sb3_ablation.grids.equivalence import canonical
 from sb3_ablation.grids.schema import GRID_KEYS
-from sb3_ablation.settings import AgentSettings, TrialSettings
+from sb3_ablation.settings import AgentSettings, TrialSettings, calls_in
 from sb3_ablation.training.models import build_model
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -310,7 +310,7 @@ def test_arguments_for_users_code_keep_their_types():
     expected = {"pay": {3: 7, 0.5: [math.inf, -math.inf], True: 1, "4": True, "no": 2}}
     grid = load(CLEAN + f"env_kwargs: {typed}\nwrappers: [{{'a:B': {typed}}}]")
     trial = grid.variants[0].settings
-    assert trial.env_kwargs == trial.wrapper_calls()[0][1] == expected
+    assert trial.env_kwargs == calls_in(trial.wrappers)[0][1] == expected
     assert TrialSettings.parse(json.loads(json.dumps(trial.model_dump(mode="json"), allow_nan=False))) == trial
     assert len({load(CLEAN + f"env_kwargs: {{a: {{{key}: 1}}}}").variants[0].key for key in ("3", "'3'")}) == 2
     swept = load(CLEAN + "  env_kwargs.pay.3: [1, .inf]", overrides={"env_kwargs.cost": {5: math.inf}})

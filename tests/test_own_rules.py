@@ -20,8 +20,12 @@ def everything(reward, discount, action, epsilon, q, target_q, next_q, next_targ
     return -scale * total if flip else scale * total
 
 
-def with_bonus(reward, discount, next_target_q, more=0.0):
-    return reward + BONUS + more + discount * next_target_q.max()
+def bonus():
+    return BONUS
+
+
+def with_bonus(reward, discount, next_target_q, *, more=0.0):
+    return reward + bonus() + more + discount * next_target_q.max()
 
 
 def past_the_end(reward, next_q):

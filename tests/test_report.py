@@ -189,6 +189,15 @@ def test_results_of_format_1_open_whole():
     assert "replay=off" in write_report(results, "report").read_text("utf-8")
 
 
+def test_results_of_format_2_open_whole():
+    """Never regenerate this one either."""
+    fixture = FIXTURE.with_name("format-2")
+    results = load_results(shutil.copytree(fixture / "results", "results"))
+    assert exported("results") == (fixture / "export.csv").read_text("utf-8") and not results.left_out()
+    assert len(results.to_frame("tuning")) == 2 * 3 and "Tuning" in write_report(results, "report").read_text("utf-8")
+    assert load_model(results, snapshot="final").env.envs[0].get_wrapper_attr("obs_rms").count > 100
+
+
 def findings(results):
     return " ".join(compose(results)[2].items)
 

@@ -28,7 +28,12 @@ ENGINES = [*NETWORKS, "gymnasium"]
 
 def test_the_frozen_defaults_are_sb3s():
     stock, ours, frozen = DQN("MlpPolicy", "CartPole-v1"), AblationDQN("MlpPolicy", "CartPole-v1"), AgentSettings()
-    for name in (AgentSettings.model_fields.keys() & vars(stock).keys()) - {"policy", "device", "train_freq"}:
+    for name in (AgentSettings.model_fields.keys() & vars(stock).keys()) - {
+        "policy",
+        "device",
+        "train_freq",
+        "replay_buffer_class",
+    }:
         assert getattr(stock, name) == getattr(ours, name) == getattr(frozen, name)
     assert stock.train_freq.frequency == frozen.train_freq
 

@@ -134,7 +134,7 @@ def test_stock_sb3_runs_the_same_trial(train, budget, pace):
 def test_stock_sb3_gets_exploration_steps():
     settings = job(episodes=3, agent={"engine": "sb3", "exploration_steps": 1000}).settings
     model = trial.build_model(settings, gym.make("CartPole-v1"), 0)
-    trial.learn_with_stock_sb3(model, settings, trial.ValidationCallback("CartPole-v1"))
+    trial.learn_with_stock_sb3(model, settings, [])
     assert model.exploration_rate == pytest.approx(1 - 0.95 * model.num_timesteps / 1000)
 
 

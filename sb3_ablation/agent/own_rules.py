@@ -6,7 +6,6 @@ import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from types import ModuleType
 from typing import Any
 
 import numba
@@ -20,6 +19,7 @@ from sb3_ablation.agent.compiled.records import agent_at
 from sb3_ablation.agent.compiled.rule_loops import LOSS_ARGUMENTS, TARGET_ARGUMENTS, Getter, inputs_of, loop_of, number
 from sb3_ablation.agent.compiled.td import Bootstrap, Loss
 from sb3_ablation.agent.compiled.update import PASSES
+from sb3_ablation.agent.own_functions import outside_values, why_not_compiled, with_checked_indices
 from sb3_ablation.agent.snapshots import Watched
 from sb3_ablation.envs.names import import_name
 from sb3_ablation.errors import InputError, suggestion
@@ -65,34 +65,6 @@ def _arguments(switch: str, function: Any, given: Mapping[str, Any]) -> dict[str
     return arguments | dict(given)
 
 
-def _outside_values(function: Any) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """What it reads from outside itself, which numba takes for constant; and the namespaces that hold those."""
-    if not inspect.isfunction(function):
-        return {}, []
-    codes, names = [function.__code__], set[str]()
-    for code in codes:
-        names.update(code.co_names)
-        codes += filter(inspect.iscode, code.co_consts)
-    values, homes = dict(inspect.getclosurevars(function).nonlocals), [function.__globals__]
-    for home in homes:
-        for name in sorted(names & home.keys()):
-            value = values[f"{home.get('__name__')}.{name}"] = home[name]
-            if isinstance(value, ModuleType) and all(vars(value) is not each for each in homes):
-                homes.append(vars(value))
-    return values, homes
-
-
-def _why_not_compiled(function: Any, outside: Mapping[str, Any]) -> str:
-    if not inspect.isfunction(function):
-        return f"it is a {type(function).__name__}, and not a plain function"
-    for name, value in outside.items():
-        if "random" in f"{getattr(value, '__name__', '')} {getattr(value, '__module__', '')}".replace(".", " ").split():
-            return "it draws random numbers, and numba's would not follow the seed"
-        if isinstance(value, np.ndarray | list | dict):
-            return f"it reads {name.rpartition('.')[2]}, which can change. Pass that as an argument"
-    return ""
-
-
 def _constant(value: Any) -> Getter:
     value = np.array(value) if isinstance(value, list) else value
     return lambda _inputs, _i, _: value
@@ -105,7 +77,7 @@ def _compile(rule: "OwnRule") -> Any:
     try:
         with configured(), warnings.catch_warnings():
             warnings.simplefilter("ignore", numba.NumbaWarning)
-            checked = numba.njit(rule.function, boundscheck=True, error_model="numpy", forceinline=True)
+            checked = with_checked_indices(rule.function)
             loop = loop_of(checked, rule.getters, is_loss, inlined)
 
             def run(address: int) -> int:
@@ -140,16 +112,14 @@ class OwnRule:
             )
             self.constants += [value] if kind else []
             form.append(kind or (name if name in supplied else repr(value)))
-        outside, homes = _outside_values(function)
+        outside, homes = outside_values(function)
         self._key = switch, getattr(function, "__code__", None), *form, *map(repr, outside.values())
         self._outside = outside  # while they live, no other object has their addresses, which their reprs may hold
         used = {name.rpartition(".")[2] for name in outside}
-        self.watched: list[Watched] = [(given, ()), *((home, home.keys() - used) for home in homes[:1])]
-        self.watched += [
-            (home, ()) for home in homes[1:] if home["__name__"].partition(".")[0] not in ("numpy", "math")
-        ]
+        own = (home for home in homes if home.get("__name__", "").partition(".")[0] not in ("numpy", "math", "numba"))
+        self.watched: list[Watched] = [(given, ()), *((home, home.keys() - used) for home in own)]
         self._error: BaseException | None = None
-        self._loop = _why_not_compiled(function, outside) or _compile(self)
+        self._loop = why_not_compiled(function, outside) or _compile(self)
         self.slow_reason = ""
         if isinstance(self._loop, str):
             self.slow_reason, self._loop = (

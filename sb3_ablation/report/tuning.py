@@ -72,7 +72,7 @@ def _survival_sentence(found: Survival) -> str:
         return f"Whether {tuned.name} survives is inconclusive: {sizes}."
     if tuned.sign and not tuned.is_negligible:
         return f"{tuned.name} shows only with tuning: {sizes}."
-    return f"{tuned.name} has no clear effect to survive: {sizes} ({tuned.verdict})."
+    return f"{tuned.name} has no clear effect to survive: {sizes}" + ("." if tuned.limit else f" ({tuned.verdict}).")
 
 
 def _survival_finding(task: Task, searches: list[Sensitivity], found: list[Survival]) -> list[str]:

@@ -245,20 +245,3 @@ def call(_: Any, function: Any, arguments: Any) -> Any:
 @intrinsic
 def address_of(_: Any, record: Any) -> Any:
     return types.intp(record), lambda _context, builder, _, values: builder.ptrtoint(values[0], cgutils.intp_t)
-
-
-@intrinsic
-def row_of(_: Any, values: Any, row: Any, count: Any) -> Any:
-    """values[row, :count], without the work of a general slice."""
-    kind = types.Array(values.dtype, 1, "C")
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        whole, part = (
-            context.make_array(values)(context, builder, arguments[0]),
-            context.make_array(kind)(context, builder),
-        )
-        start = cgutils.get_item_pointer(context, builder, values, whole, [arguments[1], cgutils.intp_t(0)])
-        populate_array(part, start, [arguments[2]], [whole.itemsize], whole.itemsize, meminfo=None)
-        return part._getvalue()
-
-    return kind(values, types.intp, types.intp), generate

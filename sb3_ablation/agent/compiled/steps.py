@@ -7,6 +7,7 @@ import numpy as np
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
 from sb3_ablation.agent.compiled.network import forward, set_input
 from sb3_ablation.agent.compiled.optimizers import refresh_target
+from sb3_ablation.agent.compiled.q_rows import best_action, row_of
 from sb3_ablation.agent.compiled.records import integers, matrix, words
 from sb3_ablation.agent.compiled.replay import Sampling, prioritise_newest, remember
 from sb3_ablation.agent.compiled.schedule import (
@@ -19,7 +20,6 @@ from sb3_ablation.agent.compiled.schedule import (
 )
 from sb3_ablation.agent.compiled.streams import explore
 from sb3_ablation.agent.compiled.target_memo import forget_row
-from sb3_ablation.agent.compiled.td import best_action
 from sb3_ablation.agent.compiled.update import train
 
 
@@ -44,7 +44,7 @@ def evaluate(agent: Record, observation: Record) -> int:
     rows[0] = 0
     set_input(agent.network, observation, rows, 1)
     forward(agent.network, np.bool_(False), np.int64(1), agent.batch.q)
-    return best_action(matrix(agent.batch.q), 0, agent.rule.n_actions)
+    return best_action(row_of(matrix(agent.batch.q), 0, agent.rule.n_actions))
 
 
 @inlined

@@ -7,7 +7,8 @@ import numpy as np
 
 from sb3_ablation.agent.compiled import rules
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
-from sb3_ablation.agent.compiled.records import address_of, call, floats, integers, matrix, row_of
+from sb3_ablation.agent.compiled.q_rows import row_of
+from sb3_ablation.agent.compiled.records import address_of, call, floats, integers, matrix
 from sb3_ablation.agent.compiled.replay import Sampling, reprioritise
 from sb3_ablation.agent.compiled.simd import LANES, element, store, zeros
 
@@ -34,17 +35,6 @@ class OwnRuleFailed(Exception):
 _target, _online, _double, _inverse_double, _mean, _huber, _mse = (
     inlined(getattr(rules, each.name.lower())) for each in (*Bootstrap, *Loss)
 )
-
-
-@inlined
-def best_action(q: np.ndarray, row: int, n_actions: int) -> int:
-    """As torch.argmax: the first of equal values wins, and NaN beats any number."""
-    best, best_value = 0, element(q, row, 0)
-    for action in range(1, n_actions):
-        value = element(q, row, action)
-        better = (not value <= best_value) & (best_value == best_value)
-        best, best_value = (action if better else best), (value if better else best_value)
-    return best
 
 
 @inlined
