@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from folders import exported, grid_file, made_up
+from folders import exported, grid_file, made_up, make_trial
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from sb3_ablation import load_model, load_results, write_report
+from sb3_ablation import InputError, load_grid, load_model, load_results, write_report
 from sb3_ablation.analysis.comparisons import compare
 from sb3_ablation.analysis.effects import effects
-from sb3_ablation.analysis.scores import final_return
+from sb3_ablation.analysis.scores import final_return, peak_q
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import tasks_of
 from sb3_ablation.report import formats
@@ -257,3 +257,16 @@ def test_two_folders_of_one_grid_keep_their_own_reports():
     for folder in "ab":
         made_up(folder, grid_file(), lambda *_: None)
     assert [write_report(folder).parent.name for folder in "abab"] == ["tiny", "tiny-b"] * 2
+
+
+@pytest.mark.parametrize(
+    ("max_q", "peak"), [([0, -0.1, -6, -9, -9], -6), ([0, 2, -6, -9, -9], 2), ([0, 1, 7, 5, 5], 7)]
+)
+def test_peak_q_leaves_out_what_is_still_the_untrained_networks(max_q, peak):
+    assert peak_q(make_trial(np.zeros(5), max_q)) == peak
+
+
+def test_a_shared_scale_of_the_wrong_sign_is_refused_under_any_time_limit():
+    settings = {"env": ["CartPole-v1", "Acrobot-v1"], "max_episode_steps": 50, "analysis": {"threshold": 40}}
+    with pytest.raises(InputError, match="does not fit Acrobot-v1"):
+        load_grid(grid_file(**settings))

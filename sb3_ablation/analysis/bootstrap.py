@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
-from scipy import special
 
 from sb3_ablation.analysis.numbers import LEVEL, MIN_RUNS, Estimate, average, measured
 
@@ -72,6 +71,8 @@ def _widened(
     """A percentile interval from few runs is too narrow, by as much as a normal one is beside Student's."""
     if min(runs) >= ENOUGH_RUNS:
         return low, high
+    from scipy import special  # `run` imports this module, and should not wait for SciPy
+
     freedom, tail = sum(runs) - len(runs), (1 + LEVEL) / 2
     factor = special.stdtrit(freedom, tail) / special.ndtri(tail) * np.sqrt(sum(runs) / freedom)
     with np.errstate(invalid="ignore", over="ignore"):

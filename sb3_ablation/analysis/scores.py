@@ -63,17 +63,20 @@ def q_readings(trial: Trial) -> np.ndarray:
 
 
 def trained_q_readings(trial: Trial) -> np.ndarray:
-    """Random initial weights say nothing about a variant, and neither does a Q that is still falling from theirs."""
+    """Random initial weights say nothing about a variant."""
     readings = q_readings(trial)
-    if readings is not trial.validations:
-        return readings
-    trained, untrained = readings[readings["updates"] > 0], readings[readings["updates"] == 0]
-    if not len(trained) or not len(untrained):
+    return readings[readings["updates"] > 0] if readings is trial.validations else readings
+
+
+def _readings_for_peak(trial: Trial) -> np.ndarray:
+    """Where Q falls from the untrained network's, the first readings are that network's too, unless it rose first."""
+    readings, trained = q_readings(trial), trained_q_readings(trial)
+    if not 0 < len(trained) < len(readings):
         return trained
     with np.errstate(invalid="ignore"):
-        fall = column(untrained, "max_q")[0] - column(trained, "max_q")
+        fall = column(readings, "max_q")[0] - column(trained, "max_q")
         usual = np.median(fall)
-        return trained[np.argmax(np.abs(fall) >= usual / 2) :] if usual > 0 else trained
+        return trained[np.argmax((fall >= usual / 2) | (fall < -usual / 10)) :] if usual > 0 else trained
 
 
 def _lowest_q(readings: np.ndarray) -> np.ndarray:
@@ -82,7 +85,7 @@ def _lowest_q(readings: np.ndarray) -> np.ndarray:
 
 
 def peak_q(trial: Trial, step: float = math.inf) -> float:
-    readings = trained_q_readings(trial)
+    readings = _readings_for_peak(trial)
     values = column(readings if step == math.inf else readings[readings["step"] <= step], "max_q")
     return float(values.max()) if len(values) else math.nan
 

@@ -83,7 +83,7 @@ def _survival_finding(task: Task, searches: list[Sensitivity], found: list[Survi
     )
     keys = ", ".join(dict.fromkeys(short_name(key) for each in searches for key in each.search.over))
     opening = (
-        f"On {task.title}, {keys} was tuned for each variant ({_span(counts, 'candidates')}, on {seeds} other seeds)."
+        f"On {task.title}, each variant was tuned in {keys} ({_span(counts, 'candidates')}, on {seeds} other seeds)."
     )
     if not found:
         return [f"{opening} Chosen: {listed([name_of(each.variant.entry.tuned) for each in searches])}."]
