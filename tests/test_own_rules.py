@@ -38,6 +38,10 @@ def refusing(reward):
     return reward
 
 
+def dividing(reward):
+    return 1 / (reward - 1)
+
+
 def first_update(bootstrap, **changes):
     """One SGD step of size 1 sets Q(0, 1) to its target."""
     arguments = {"gamma": 0.5, "learning_rate": 1.0, "exploration_initial_eps": 0, "exploration_final_eps": 0}
@@ -91,7 +95,10 @@ def test_what_numba_cannot_compile_runs_in_python(rule):
         assert_same(small(bootstrap=rule).learn(60), small().learn(60))
 
 
-@pytest.mark.parametrize(("rule", "line", "kind"), [(past_the_end, 1, "IndexError"), (refusing, 2, "ValueError")])
+@pytest.mark.parametrize(
+    ("rule", "line", "kind"),
+    [(past_the_end, 1, "IndexError"), (refusing, 2, "ValueError"), (dividing, 1, "FloatingPoint")],
+)
 @pytest.mark.parametrize("engine", NETWORKS)
 def test_an_error_names_its_line(rule, line, kind, engine):
     with pytest.raises(RuleError, match=f"test_own_rules.py, line {rule.__code__.co_firstlineno + line}: {kind}"):

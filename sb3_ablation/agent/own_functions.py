@@ -63,4 +63,4 @@ def with_checked_indices(function: Any) -> Any:
     namespace = function.__globals__ | {name: with_checked_indices(each) for name, each in _helpers(function).items()}
     copied = FunctionType(function.__code__, namespace, function.__name__, function.__defaults__, function.__closure__)
     copied.__kwdefaults__ = function.__kwdefaults__
-    return numba.njit(copied, boundscheck=True, error_model="numpy", forceinline=True)
+    return numba.njit(copied, boundscheck=True, error_model="python", forceinline=True)

@@ -143,7 +143,7 @@ class OwnRule:
             return self.function(**dict(zip(self._arguments, values, strict=True)))
 
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore" if self.slow_reason else "raise", over="ignore", under="ignore"):
                 loop = loop_of(by_name, self.getters, self.switch == "loss", lambda each: each)
                 loop(load_kernels().rule_inputs(address, self.switch == "loss"))
         except BaseException as error:  # it cannot pass through the kernels

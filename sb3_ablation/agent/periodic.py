@@ -48,10 +48,10 @@ class PeriodicCallback(PausingCallback):
 
 
 class ResetLayers(PeriodicCallback):
-    """Draws the last `layers` linear layers afresh (Nikishin et al., 2022), in both networks, and keeps the buffer.
+    """Draws the last `layers` linear layers afresh, in both networks, and keeps the buffer.
 
-    The other parameters become `keep` times themselves and the rest of a fresh draw, which is shrink-and-perturb (Ash
-    and Adams, 2020). The optimiser forgets what was redrawn. There is no reset when the budget is spent.
+    The other parameters become `keep` times themselves and the rest of a fresh draw, which is shrink-and-perturb.
+    The optimiser forgets what was redrawn. There is no reset when the budget is spent.
     """
 
     def __init__(self, every: int, layers: int = 1, keep: float = 1.0) -> None:

@@ -32,7 +32,8 @@ def _positions(axes: Any, values: list[Any]) -> dict[str, float]:
     if min(values) > 0 and max(values) >= 10 * min(values):
         axes.set_xscale("log")
         if len(distinct) <= 8:
-            axes.set_xticks(list(distinct.values()), [f"{value:g}" for value in distinct.values()], fontsize=8)
+            labels = [f"{value:g}" for value in distinct.values()]
+            axes.set_xticks(list(distinct.values()), labels, fontsize=8, rotation=45 * (len("".join(labels)) > 30))
             axes.xaxis.set_minor_locator(NullLocator())
     else:
         set_ticks(axes.xaxis)
