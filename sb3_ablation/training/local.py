@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
@@ -68,6 +69,8 @@ class LocalWorkers:
     """A pool for each process, because a pool fails all of its jobs when one of its processes dies."""
 
     def __init__(self) -> None:
+        # loky takes the memory of a first compilation for a leak. Its restart of that worker loses nothing.
+        warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
         self._pools: list[Any] = []
 
     def grow_to(self, count: int) -> None:
