@@ -187,6 +187,10 @@ class TrialSettings(Model):
             raise ValueError(f"validation.probes: write it as {_importable('validation.probes', functions[0])}.")
         return self
 
+    def calls(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each class that is named with its arguments: the wrappers, the callbacks and the agent's."""
+        return calls_in([*self.wrappers, *self.callbacks, *self.agent_class])
+
     def changes(self) -> dict[str, Any]:
         """The settings that differ from the frozen defaults."""
         return self.model_dump(mode="json", exclude_defaults=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sb3_ablation.settings import TrialSettings, calls_in
+from sb3_ablation.settings import TrialSettings
 
 # The RL Zoo writes nn.Tanh and th.optim.RMSprop.
 _TORCH_PREFIXES = {"nn": "torch.nn", "th": "torch", "torch": "torch"}
@@ -32,7 +32,7 @@ def _names_in(keywords: Mapping[str, Any]) -> Iterator[str]:
 def own_names(settings: TrialSettings) -> tuple[str, ...]:
     """What the trial imports, other than torch's classes, Gymnasium's environments and the policies that we ship."""
     module, colon, _ = settings.env.rpartition(":")
-    agent, calls = settings.agent, calls_in([*settings.wrappers, *settings.callbacks, *settings.agent_class])
+    agent, calls = settings.agent, settings.calls()
     names = [module + colon, *(name for name, _ in calls), agent.policy, agent.bootstrap, agent.loss]
     names += [agent.replay_buffer_class or "", *settings.validation.probes]
     names += _names_in(settings.agent.policy_kwargs)

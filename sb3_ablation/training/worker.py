@@ -19,7 +19,7 @@ from sb3_ablation.inputs.digests import forget_installed, library_versions
 from sb3_ablation.inputs.ledger import present_digest, stored_id
 from sb3_ablation.inputs.own_code import OwnCode, forget_imports
 from sb3_ablation.results.format import FORMAT_VERSION, encode_trial
-from sb3_ablation.settings import SEMANTICS_VERSION, calls_in
+from sb3_ablation.settings import SEMANTICS_VERSION
 from sb3_ablation.training.jobs import Checked, Failure, Job, Trained
 
 # torch's random generator is global, so two trials in the threads of one Dask worker would disturb each other.
@@ -70,7 +70,7 @@ def _prepared(job: Job, bundle: Bundle | None, code: OwnCode) -> Iterator[Module
         if code.names:
             trial.load_kernels()  # or their cache would be among the trial's files
             mirror = None if bundle is None else stack.enter_context(bundle.laid_out())
-            calls = calls_in([*settings.wrappers, *settings.callbacks, *settings.agent_class])
+            calls = settings.calls()
             arguments = [settings.env_kwargs, settings.agent.policy_kwargs, *(each for _, each in calls)]
             stack.enter_context(
                 code.running(list(_files_named(arguments)), partial(trial.private_randomness, 0), mirror)
