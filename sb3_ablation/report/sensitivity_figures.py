@@ -32,8 +32,11 @@ def _positions(axes: Any, values: list[Any]) -> dict[str, float]:
     if min(values) > 0 and max(values) >= 10 * min(values):
         axes.set_xscale("log")
         if len(distinct) <= 8:
-            labels = [f"{value:g}" for value in distinct.values()]
-            axes.set_xticks(list(distinct.values()), labels, fontsize=8, rotation=45 * (len("".join(labels)) > 30))
+            ticks = sorted(distinct.values())
+            labels = [f"{value:g}" for value in ticks]
+            if len("".join(labels)) > 36:  # they would overlap
+                labels[1::2] = [""] * (len(labels) // 2)
+            axes.set_xticks(ticks, labels, fontsize=8)
             axes.xaxis.set_minor_locator(NullLocator())
     else:
         set_ticks(axes.xaxis)
