@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -42,6 +44,15 @@ class Guards:
         return all(border.tobytes() == before for border, before in self.borders)
 
 
+@contextmanager
+def guarded():
+    guards = Guards()
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (layout, compiled_network):
+            patch.setattr(module, "aligned_zeros", lambda count: guards.around(np.zeros(count, np.float32)))
+        yield guards
+
+
 sizes = st.sampled_from([1, 2, 15, 16, 17, 32, 33, 63, 64, 65, 128, 129, 256]) | st.integers(1, 200)
 choices = st.fixed_dictionaries(
     {
@@ -69,10 +80,7 @@ def test_any_shape_and_setting_stays_in_bounds(arguments, inputs, is_discrete, a
     def make():
         return Noise(spaces.Discrete(inputs) if is_discrete else inputs, actions)
 
-    guards = Guards()
-    with pytest.MonkeyPatch.context() as patch:
-        for module in (layout, compiled_network):
-            patch.setattr(module, "aligned_zeros", lambda count: guards.around(np.zeros(count, np.float32)))
+    with guarded() as guards:
         model = small(make_vec_env(make, n_envs), learning_rate=1e-5, **arguments)
         for name in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts"):
             stored = getattr(model.replay_buffer, name)
@@ -87,9 +95,10 @@ def test_any_shape_and_setting_stays_in_bounds(arguments, inputs, is_discrete, a
 def test_the_same_under_numbas_bounds_checks(tmp_path):
     """It compiles the kernels anew, under NUMBA_DISABLE_JIT too, which they must ignore."""
     variables = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_DISABLE_JIT": "1", "SB3_ABLATION_CACHE": str(tmp_path)}
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "any_shape or stray"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "any_shape or stray"]
+    command += [__file__, str(Path(__file__).with_name("test_convolutions.py"))]
     ran = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
-    assert "2 passed" in ran.stdout, ran.stdout
+    assert "3 passed" in ran.stdout, ran.stdout
 
 
 def test_a_stray_vector_is_caught_where_checks_are_on():

@@ -20,6 +20,8 @@ from torch import nn
 from custom_policies import DuelingPolicy, LayerNormPolicy, LinearPolicy, StudyPolicy, TabularPolicy
 from sb3_ablation import AblationDQN, ValidationCallback
 
+IMAGES = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+
 
 def filled(env, policy="MlpPolicy", **changes):
     """A model with a wrapped-around buffer and a target network that differs from the online one."""
@@ -126,7 +128,7 @@ def test_policies_and_options(engine, observations, policy, changes):
         (lambda: make_vec_env(Noise, 4), "MlpPolicy", {"n_steps": 3}, "compiled"),
         (lambda: VecNormalize(make_vec_env(Noise, 2), clip_reward=0.5), "MlpPolicy", {"n_steps": 2}, "torch"),
         (lambda: Noise(spaces.Dict(a=spaces.Discrete(3), b=spaces.Box(0, 1, (2,)))), "MultiInputPolicy", {}, "torch"),
-        (lambda: Noise(spaces.Box(0, 255, (36, 36, 1), np.uint8)), "CnnPolicy", {"optimizer": "sgd"}, "torch"),
+        (lambda: Noise(IMAGES), "CnnPolicy", {"optimizer": "sgd", "engine": "torch"}, "torch"),
         (lambda: Noise(spaces.MultiDiscrete([2, 3])), "MlpPolicy", {}, "torch"),
         (Noise, "MlpPolicy", {"policy_kwargs": {"activation_fn": torch.nn.Softsign}}, "torch"),
         (Noise, "MlpPolicy", {"policy_kwargs": {"optimizer_kwargs": {"amsgrad": True}}}, "torch"),

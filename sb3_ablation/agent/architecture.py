@@ -1,37 +1,40 @@
 """Read a torch policy as a network that the kernels compute exactly, or say why it is not one."""
 
 from dataclasses import dataclass
-from functools import cache
+from itertools import zip_longest
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import nn
 from torch.optim import optimizer as optimizer_module
 
-from sb3_ablation.agent.compiled.layers import activation
-from sb3_ablation.agent.compiled.layers.kind import Layer
-from sb3_ablation.agent.compiled.network import ACTIVATION, DENSE, DUELING, HEAD, LAYER_NORM
+from sb3_ablation.agent.compiled.layers import activation, patches
+from sb3_ablation.agent.compiled.layers.kind import Layer, in_order
+from sb3_ablation.agent.compiled.layers.kinds import (
+    ACTIVATION,
+    CONVOLUTION,
+    DENSE,
+    DUELING,
+    HEAD,
+    LAYER_NORM,
+    PATCH_DENSE,
+    PATCHES,
+)
 from sb3_ablation.agent.known_code import NotCompilable, require_known
 from sb3_ablation.agent.policies import DuelingSum
+from sb3_ablation.agent.tracing import BUILDING, Trace, has_hooks, require_module
 
-_KINDS: dict[Any, Any] = {
+_KINDS: dict[type, Any] = {
     nn.Linear: DENSE,
+    nn.Conv2d: CONVOLUTION,
     nn.LayerNorm: LAYER_NORM,
-    activation.MODULES: ACTIVATION,
+    **dict.fromkeys((nn.ReLU, *activation.MODULES), ACTIVATION),
     DuelingSum: DUELING,
-}
-# The modules that may come after each kind. A layer that works in place must not follow one that needs its own output.
-_FOLLOWERS: dict[Any, tuple[type, ...]] = {
-    DENSE: (nn.LayerNorm, nn.ReLU, *activation.MODULES),
-    LAYER_NORM: (nn.ReLU, *activation.MODULES),
-    ACTIVATION: (nn.Linear,),
-    HEAD: (DuelingSum,),
-    DUELING: (),
 }
 OPTIMIZERS = {
     "adam": torch.optim.Adam,
@@ -55,11 +58,6 @@ _OPTIONS = {
 }
 # With less, the zeros that pad the kernels' buffers would be divided by zero.
 _SMALLEST_EPSILON = 1e-12
-# Methods that build or describe a module, and that training never calls.
-BUILDING = (
-    "__init__", "_build", "make_q_net", "make_features_extractor", "_update_features_extractor", "init_weights",
-    "_get_constructor_parameters", "reset_parameters", "extra_repr", "save", "load",
-)  # fmt: skip
 GLOBAL_HOOKS = [
     hooks
     for module in (nn.modules.module, optimizer_module)
@@ -72,46 +70,55 @@ GLOBAL_HOOKS = [
 class Architecture:
     online: list[Layer]
     target: list[Layer]
+    scales_pixels: bool  # SB3 divides images by 255
 
 
-@cache
-def _hook_names(attributes: tuple[str, ...]) -> list[str]:
-    return [name for name in attributes if name.endswith("_hooks") and "state_dict" not in name]
+def _traced_layers(network: Any, shape: tuple[int, ...]) -> list[Layer]:
+    layers: list[Layer] = []
+
+    def add(module: nn.Module, order: np.ndarray) -> tuple[int, ...]:
+        kind = next(kind for known, kind in _KINDS.items() if isinstance(module, known))
+        layers.append(Layer(kind, order.size, is_first=not layers, **kind.read(module, order)))
+        return layers[-1].shape
+
+    require_module(network, QNetwork, "the Q-network")
+    trace = Trace(tuple(_KINDS), add)
+    values = trace.through(network.q_net, trace.through(network.features_extractor, trace.start(shape)))
+    if len(in_order(trace.order_of(values))) != 1:
+        raise NotCompilable("the network's output is not flat")
+    return layers
 
 
-def _has_hooks(thing: object) -> bool:
-    return any(map(vars(thing).get, _hook_names(tuple(vars(thing)))))
+def _is_binary(space: spaces.Space) -> bool:
+    return not isinstance(space, spaces.Box) or (
+        space.dtype.kind != "f" and space.low.min() >= 0 and space.high.max() <= 1
+    )
 
 
-def _require_module(module: nn.Module, kinds: tuple[type, ...], what: str = "") -> None:
-    kind = next((kind for kind in kinds if isinstance(module, kind)), None)
-    if kind is None:
-        raise NotCompilable(f"the network has a {type(module).__name__} where the kernels have none")
-    require_known(module, kind, what or f"the network's {type(module).__name__}", BUILDING)
-    if _has_hooks(module) or module._compiled_call_impl is not None:
-        raise NotCompilable("the network has hooks")
-
-
-def _read_layers(network: Any, inputs: int, actions: int) -> list[Layer]:
-    _require_module(network, (QNetwork,), "the Q-network")
-    _require_module(network.features_extractor, (FlattenExtractor,))
-    _require_module(flatten := network.features_extractor.flatten, (nn.Flatten,))
-    _require_module(network.q_net, (nn.Sequential,))
-    if (flatten.start_dim, flatten.end_dim) != (1, -1):
-        raise NotCompilable("the network flattens its own way")
-    modules, layers = list(network.q_net), list[Layer]()
-    head = max((index for index, each in enumerate(modules) if isinstance(each, nn.Linear)), default=0)
-    expected: tuple[type, ...] = (nn.Linear,)
-    for index, module in enumerate(modules):
-        _require_module(module, expected)
-        if isinstance(module, nn.ReLU):
-            layers[-1].rectifies, expected = True, (nn.Linear,)
-            continue
-        kind = HEAD if index == head else next(kind for known, kind in _KINDS.items() if isinstance(module, known))
-        layers.append(Layer(kind, inputs, is_first=not layers, **kind.read(module, inputs)))
-        inputs, expected = layers[-1].units, _FOLLOWERS[kind]
-    if not layers or inputs != actions:
-        raise NotCompilable(f"the network has {inputs} outputs for {actions} actions")
+def _read_layers(network: Any, space: spaces.Space, actions: int) -> list[Layer]:
+    shape = (int(space.n),) if isinstance(space, spaces.Discrete) else space.shape or ()
+    traced, layers = _traced_layers(network, shape), list[Layer]()
+    for layer, following in zip_longest(traced, traced[1:]):
+        # The next layer then applies the ReLU's derivative, which one that works in place could not.
+        can_merge = layers and layers[-1].kind is not ACTIVATION and following and following.kind.mixes_units
+        if can_merge and activation.is_relu(layer):
+            layers[-1].rectifies = True
+        else:
+            layers.append(layer)
+    head = len(layers) - 1 - sum(each.kind is DUELING for each in layers)
+    if head < 0 or layers[head].kind is not DENSE or any(each.kind is DUELING for each in layers[:head]):
+        raise NotCompilable("the network does not end in a linear layer")
+    layers[head].kind = HEAD
+    if layers[-1].units != actions:
+        raise NotCompilable(f"the network has {layers[-1].units} outputs for {actions} actions")
+    first, second = (*layers, layers[0])[:2]
+    if (
+        (first.kind, second.kind) == (CONVOLUTION, DENSE)
+        and first.rectifies
+        and _is_binary(space)
+        and patches.suits(first, second)
+    ):
+        first.kind, second.kind, second.geometry = PATCHES, PATCH_DENSE, first.geometry
     return layers
 
 
@@ -131,7 +138,7 @@ def _require_plain_optimizer(optimizer: torch.optim.Optimizer, parameters: list[
     if type(optimizer) not in OPTIMIZERS.values():
         raise NotCompilable(f"the optimiser is {type(optimizer).__name__}")
     require_known(optimizer, type(optimizer), "the optimiser")
-    if _has_hooks(optimizer):
+    if has_hooks(optimizer):
         raise NotCompilable("the optimiser has hooks")
     if [sorted(map(id, group["params"])) for group in optimizer.param_groups] != [sorted(map(id, parameters))]:
         raise NotCompilable("the optimiser has its own parameter groups")
@@ -159,15 +166,16 @@ def _require_plain_optimizer(optimizer: torch.optim.Optimizer, parameters: list[
 def read_architecture(policy: DQNPolicy) -> Architecture:
     require_known(policy, DQNPolicy, "the policy", BUILDING)
     space = policy.observation_space
-    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiBinary) or is_image_space(space):
-        raise NotCompilable(f"the observations are {'images' if is_image_space(space) else type(space).__name__}")
+    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiBinary):
+        raise NotCompilable(f"the observations are {type(space).__name__}")
     if any(getattr(each, "observation_space", None) != space for each in (policy.q_net, policy.q_net_target)):
         raise NotCompilable("the Q-network is for other observations")
-    sizes = spaces.flatdim(space), spaces.flatdim(policy.action_space)
+    sizes = space, spaces.flatdim(policy.action_space)
     online, target = (_read_layers(each, *sizes) for each in (policy.q_net, policy.q_net_target))
-    if [each.form() for each in online] != [each.form() for each in target]:
+    scales = [is_image_space(space) and each.normalize_images for each in (policy.q_net, policy.q_net_target)]
+    if [each.form() for each in online] != [each.form() for each in target] or scales[0] != scales[1]:
         raise NotCompilable("the target network has another shape")
     parameters, target_parameters = ([p for layer in each for p in layer.tensors.values()] for each in (online, target))
     _require_plain_tensors(parameters, target_parameters)
     _require_plain_optimizer(policy.optimizer, parameters)
-    return Architecture(online, target)
+    return Architecture(online, target, bool(scales[0]))

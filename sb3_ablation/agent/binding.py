@@ -8,6 +8,7 @@ from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_ablation.agent.compiled.layout import BATCH_MATRICES, BATCH_VECTORS, Lender, scratch_matrix
+from sb3_ablation.agent.compiled.observations import stored_as
 from sb3_ablation.agent.compiled.records import RULE
 from sb3_ablation.agent.compiled.replay import Sampling
 from sb3_ablation.agent.routes import as_line
@@ -64,8 +65,10 @@ def bind_batch(lend: Lender, agent: Any) -> dict[str, np.ndarray]:
 def bind_memory(lend: Lender, memory: Any, model: SwitchedDQN, with_observations: bool) -> None:
     buffer: Any = model.replay_buffer
     kinds: dict[str, Any] = {"actions": np.int64, **dict.fromkeys(("rewards", "dones", "timeouts"), np.float32)}
-    if with_observations:  # the compiled network reads every observation as float32 anyway
-        kinds |= dict.fromkeys(("observations", "next_observations"), np.float32)
+    if with_observations:
+        is_counted = isinstance(model.observation_space, spaces.Discrete)
+        kind = np.float32 if is_counted else stored_as(buffer.observations.dtype)
+        kinds |= dict.fromkeys(("observations", "next_observations"), kind)
     for name, kind in kinds.items():
         stored = getattr(buffer, name)
         if stored.dtype != kind or not stored.flags.c_contiguous:
@@ -95,7 +98,7 @@ def _priority_tree(buffer: Any) -> np.ndarray:
     return tree
 
 
-def bind_memo(lend: Lender, agent: Any, may_be_edited: bool) -> bool:
+def bind_memo(lend: Lender, agent: Any, buffer: Any, may_be_edited: bool) -> bool:
     """Turn on `target_memo`, if it would help."""
     rule = {name: int(agent["rule"][name]) for name in ("batch_size", "n_actions", "target_update_interval")}
     pace = int(agent["rule"]["train_every"]), int(agent["rule"]["gradient_steps"])
@@ -106,6 +109,8 @@ def bind_memo(lend: Lender, agent: Any, may_be_edited: bool) -> bool:
         arrays = {"stamps": np.zeros(rows, np.int64), "values": np.zeros((rows, rule["n_actions"]), np.float32)}
         if may_be_edited:
             arrays["target"] = np.zeros((1, agent["network"]["target"]["columns"]), np.float32)
-            arrays["observations"] = np.zeros((rows, agent["memory"]["next_observations"]["columns"]), np.float32)
+            arrays["observations"] = np.zeros(
+                (rows, agent["memory"]["next_observations"]["columns"]), buffer.next_observations.dtype
+            )
         lend(agent["memo"], version=1, unseen_rows=np.zeros(size, np.int64), **arrays)
     return helps

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space, maybe_transpose
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_ablation.agent.architecture import GLOBAL_HOOKS, OPTIMIZERS, Architecture
 from sb3_ablation.agent.compiled.cache import load_kernels
 from sb3_ablation.agent.compiled.layers.kind import Layer
-from sb3_ablation.agent.compiled.layout import Lender, aligned_zeros, as_matrix, scratch_matrix, stride_of
-from sb3_ablation.agent.compiled.network import KINDS
+from sb3_ablation.agent.compiled.layers.kinds import LAYER_NORM, PATCH_DENSE
+from sb3_ablation.agent.compiled.layout import Lender, aligned_zeros, as_matrix, scratch_matrix
 from sb3_ablation.agent.compiled.optimizers import CHUNK, Optimizer
-from sb3_ablation.agent.compiled.products import BLOCK, padded, round_up
+from sb3_ablation.agent.compiled.products import BLOCK, padded, round_up, stride_of
 from sb3_ablation.agent.compiled.records import LAYER
 from sb3_ablation.agent.loans import Loans
 from sb3_ablation.agent.snapshots import Snapshot, containers_in
@@ -47,7 +49,7 @@ class CompiledNetwork:
         self.policy, self._architecture, self._kernels = policy, architecture, load_kernels()
         self._agent, self._address, self._lend = records[0], records.ctypes.data, Lender()
         self.layers = np.zeros(len(architecture.online), LAYER)
-        self.loans, self._has_other_tensors = Loans(), False
+        self.loans, self._has_other_tensors = Loans(partial(self._kernels.settle, self._address)), False
         self.layout = self.layers, architecture.online
         self._parameters = [tensor for *_, tensor in _each_tensor(architecture.online)]
         self._allocate_slots()
@@ -60,7 +62,10 @@ class CompiledNetwork:
         self._lend(self._agent, observation=rows[0], next_observation=rows[1])
         self.observation, self.next_observation = rows[0].reshape(shape), rows[1].reshape(shape)
         one_hot = isinstance(policy.observation_space, spaces.Discrete)
-        self._lend(self._agent["network"], layers=self.layers, one_hot=one_hot)
+        self._lend(
+            self._agent["network"], layers=self.layers, one_hot=one_hot, scales_pixels=architecture.scales_pixels
+        )
+        self._is_image = is_image_space(policy.observation_space)
 
     def _allocate_slots(self) -> None:
         """Give each parameter its start, rows and columns in a flat buffer."""
@@ -80,11 +85,12 @@ class CompiledNetwork:
     def _view(self, flat: np.ndarray, index: int, name: str, tensor: torch.Tensor) -> np.ndarray:
         """The part of a tensor's slot that has its shape."""
         slot = self._slot(flat, index, name)
-        if tensor.ndim == 1:
-            return slot[0, : len(tensor)]
-        return (slot.T if self._architecture.online[index].kind.stores_transposed else slot)[
-            : tensor.shape[0], : tensor.shape[1]
-        ]
+        kind, shape = self._architecture.online[index].kind, tuple(tensor.shape)
+        return (
+            slot[0, : tensor.numel()].reshape(shape)
+            if len(shape) == 1 or kind is LAYER_NORM
+            else kind.view(slot, shape)
+        )
 
     def _bind_parameters(self) -> None:
         roles = {"online": self._architecture.online, "target": self._architecture.target, "gradient": []}
@@ -120,6 +126,12 @@ class CompiledNetwork:
         slots_used = [self._slots[index][name] for index, name, _ in places]
         starts = np.array([start for start, _, _ in slots_used], np.int64)
         ends = starts + [rows * stride_of(columns) for _, rows, columns in slots_used]
+        fields["rows_rest"] = kind != Optimizer.ADAM and not (fields["momentum"] or fields["weight_decay"])
+        for position, (index, name, _) in enumerate(places):
+            if (layer := self._architecture.online[index]).kind is PATCH_DENSE and name == "weights":
+                flags = np.full(-(-layer.fan_in // BLOCK), -1, np.int64)
+                self._lend(self.layers[index], active=flags, moved_at=np.zeros(layer.fan_in, np.int64))
+                ends[position] = starts[position] if fields["rows_rest"] else ends[position]
         self._lend(
             fields, starts=starts, ends=ends, steps=steps, **{name: flat[None] for name, flat in moments.items()}
         )
@@ -127,10 +139,10 @@ class CompiledNetwork:
     def make_room(self, lend: Lender) -> None:
         """Allocate the activations of a batch."""
         layers, rows = self._architecture.online, int(self._agent["rule"]["batch_size"])
+        addresses, counts = self._kernels.addresses, dict[str, np.ndarray]()
         head = max(index for index, layer in enumerate(layers) if layer.kind.mixes_units)
-        values = [
-            scratch_matrix(rows, width) for width in (layers[0].fan_in, *(each.units for each in layers[: head + 1]))
-        ]
+        shapes = (rows, layers[0].fan_in), *(each.kind.outputs(each, rows) for each in layers[: head + 1])
+        values = [scratch_matrix(*shape) for shape in shapes]
         values += values[-1:] * (len(layers) - 1 - head)  # from the head on, layers work in the Q-values
         delta, ones = scratch_matrix(rows, layers[head].units), np.ones((1, padded(rows)), np.float32)
         self._q = values[-1][0, : layers[-1].units]
@@ -146,14 +158,20 @@ class CompiledNetwork:
                 },
             )
             lend(
-                record, **{name: vars(layer)[name] for name in ("fan_in", "units", "variety", "constant", "rectifies")}
+                record,
+                **{name: getattr(layer, name) for name in ("fan_in", "units", "variety", "constant", "rectifies")},
             )
-            lend(record, kind=KINDS.index(layer.kind), has_bias="bias" in layer.tensors, follows_relu=follows_relu)
+            lend(record, **layer.kind.tables(layer))
+            for name, shape in layer.kind.counts(layer, rows).items():
+                lend(record, **{name: counts.setdefault(name, np.zeros(shape, np.int64))})
+            lend(record, forward=addresses[layer.kind.forward], backward=addresses[layer.kind.backward])
+            lend(record, has_bias="bias" in layer.tensors, follows_relu=follows_relu)
             lend(record, real_units=(np.arange(padded(layer.units)) < layer.units).astype(np.float32)[None])
             if layer.kind.mixes_units and index > 0:
                 # A product of one block reads each activation just before it writes its derivative. In one array
                 # they take half the cache.
-                delta = values[index] if follows_relu and layer.units <= BLOCK else scratch_matrix(rows, layer.fan_in)
+                in_place = follows_relu and (layer.units <= BLOCK or layer.kind is PATCH_DENSE)
+                delta = values[index] if in_place else scratch_matrix(rows, layer.fan_in)
             if index > 0:
                 lend(record, input_delta=delta)
 
@@ -184,6 +202,8 @@ class CompiledNetwork:
         return float(np.linalg.norm(self._flats["gradient"]))
 
     def q_values(self, observation: Any) -> np.ndarray:
+        if self._is_image:
+            observation = maybe_transpose(np.asarray(observation), self.policy.observation_space)
         self.next_observation[...] = observation
         self._kernels.evaluate(self._address)
         return self._q.copy()

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from typing import get_origin
 
-_LIBRARIES = frozenset({"torch", "stable_baselines3", "gymnasium", "sb3_ablation"})
+_LIBRARIES = frozenset({"torch", "stable_baselines3", "gymnasium", "minatar", "sb3_ablation"})
 _TRUSTED = _LIBRARIES | sys.stdlib_module_names | {"typing_extensions"}  # the last two lend decorators
 # What Python itself puts in a class.
 _BOOKKEEPING = frozenset(vars(type("Empty", (), {}))) | {

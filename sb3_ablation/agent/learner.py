@@ -163,7 +163,7 @@ class Learner:
 
     def remember_target_values(self) -> None:
         if not self.agent["memo"]["version"] and binding.bind_memo(
-            self._lend, self.agent, self.exposure > Exposure.NONE
+            self._lend, self.agent, self.model.replay_buffer, self.exposure > Exposure.NONE
         ):
             check_layout(self.agent, None)
 

@@ -94,10 +94,11 @@ def _facts(tensor: torch.Tensor) -> tuple[Any, ...]:
 class Loans:
     """The kernels keep a matrix transposed and padded, where `view` fails and a write through `flatten` is lost.
 
-    So while a user's code runs, a tensor that it touches goes home until `take_back`.
+    So while a user's code runs, a tensor that it touches goes home until `take_back`. `settle` is called before that.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, settle: Callable[[], None]) -> None:
+        self.settle = settle
         self._all: list[Loan] = []
         self._are_guarded = False
         self.touched: list[tuple[Loan, tuple[Any, ...], int]] = []  # with its facts, and the holders of its home
@@ -111,6 +112,7 @@ class Loans:
         def on_touch() -> None:
             del _guards[id(tensor)]
             tensor.__class__ = kind
+            self.settle()
             if not loan.slot.flags.c_contiguous:
                 loan.end()
             self.touched.append((loan, _facts(tensor), _users(loan.home)[1]))
@@ -160,6 +162,8 @@ class Loans:
     def end(self, but: set[int] | frozenset[int] = frozenset()) -> None:
         """Give torch plain tensors again, except those whose id is in `but`."""
         self.unguard()
+        if self._all:
+            self.settle()
         for loan in self._all:
             if id(loan.tensor) not in but:
                 loan.end()

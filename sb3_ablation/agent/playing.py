@@ -22,6 +22,7 @@ from sb3_ablation.agent.learner import Learner
 from sb3_ablation.agent.randomness import Purpose, private_randomness
 from sb3_ablation.agent.routes import own_methods, samples_its_own_way
 from sb3_ablation.agent.torch_network import as_the_model_sees_it, torch_q_values
+from sb3_ablation.envs.minatar_games import forget_last_action
 from sb3_ablation.envs.spaces import form_of
 from sb3_ablation.envs.wrapping import TaskRewards, envs_within, with_time_limit
 from sb3_ablation.errors import InputError
@@ -75,6 +76,7 @@ class Player:
                 self._env.reset(seed=model.seed)
 
     def _reset(self, seed: int) -> Any:
+        forget_last_action(self._env)
         if not self._may_draw_task:
             return self._env.reset(seed=seed)[0]
         for each in envs_within(self._env):

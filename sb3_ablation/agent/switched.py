@@ -15,7 +15,9 @@ from sb3_ablation.agent.architecture import OPTIMIZERS
 from sb3_ablation.agent.policies import POLICIES, find_policy
 from sb3_ablation.agent.randomness import Purpose, private_randomness
 from sb3_ablation.envs import counterexample as counterexample  # registers itself
+from sb3_ablation.envs import minatar_games
 from sb3_ablation.envs.spaces import check_spaces
+from sb3_ablation.envs.wrapping import copies_in
 from sb3_ablation.errors import InputError
 from sb3_ablation.switches import WITHOUT_REPLAY, Algorithm, Switches
 
@@ -31,7 +33,8 @@ class SwitchedDQN(DQN):
         self._optimizer_at_start = switches.optimizer
         self._settings_with_replay: dict[str, Any] = {}
         if isinstance(env, str):
-            with private_randomness(kwargs.get("seed")):  # a task that is drawn in the constructor follows the seed
+            # A task that is drawn in the constructor follows the seed.
+            with minatar_games.making(env), private_randomness(kwargs.get("seed")):
                 env = maybe_make_env(env, kwargs.get("verbose", 0))
         if env is not None:
             check_spaces(env.observation_space, env.action_space)
@@ -81,6 +84,8 @@ class SwitchedDQN(DQN):
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
+        for env in copies_in(self.env) if seed is not None and self.env is not None else ():
+            minatar_games.forget_last_action(env)
         # With no seed, draw from numpy's global generator, so that SB3's set_random_seed still fixes the run.
         entropy = np.random.randint(2**31) if seed is None else seed
         self._streams = np.random.SeedSequence([entropy, Purpose.TRAINING]).generate_state(2, np.uint64)

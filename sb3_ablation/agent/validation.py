@@ -16,6 +16,7 @@ from sb3_ablation.agent.playing import Player
 from sb3_ablation.agent.probes import STATES, Probes
 from sb3_ablation.agent.randomness import Purpose, private_randomness
 from sb3_ablation.agent.wrapper_state import Mirror, State
+from sb3_ablation.envs import minatar_games
 from sb3_ablation.envs.spaces import as_observation
 from sb3_ablation.envs.wrapping import TaskRewards, copies_in
 from sb3_ablation.errors import InputError
@@ -63,7 +64,10 @@ class ValidationCallback(PausingCallback):
         if unit not in ("episodes", "steps", None):
             raise InputError(f"unit: should be 'episodes' or 'steps' (got {unit!r}).")
         self._make = partial(gym.make, env) if isinstance(env, str) else env if callable(env) else None
-        with private_randomness(None if self._make is None else 0):
+        with (
+            private_randomness(None if self._make is None else 0),
+            minatar_games.making(env if isinstance(env, str) else ""),
+        ):
             self.env: Any = env if self._make is None else self._make()
         self._is_bare = isinstance(env, str)
         self.is_built_like_training = False  # a trial says so, and all of its wrappers' attributes are then copied

@@ -11,6 +11,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from sb3_ablation.envs import counterexample as counterexample  # registers itself
+from sb3_ablation.envs import minatar_games
 from sb3_ablation.envs.names import import_name
 from sb3_ablation.envs.spaces import in_spaces_that_sb3_takes
 from sb3_ablation.envs.wrapping import TaskRewards, with_time_limit
@@ -42,6 +43,7 @@ def import_registering(name: str) -> Any:
 def find_spec(env: str) -> EnvSpec:
     """The registration of `Env-v0`, `Env` (its newest version) or `module:Env-v0`."""
     module, _, env_id = env.rpartition(":")
+    minatar_games.register_for(env)
     own = _registrations[import_registering(f"{module}:")].values() if module else ()
     try:
         namespace, name, version = parse_env_id(env_id)
@@ -56,7 +58,8 @@ def find_spec(env: str) -> EnvSpec:
 
 def make_env(settings: TrialSettings, **more_kwargs: Any) -> gym.Env:
     keywords = {"max_episode_steps": settings.max_episode_steps, **settings.env_kwargs, **more_kwargs}
-    env = gym.make(find_spec(settings.env), **keywords)
+    with minatar_games.making(settings.env):
+        env = gym.make(find_spec(settings.env), **keywords)
     if settings.wrappers:
         env = TaskRewards(env)
     for name, kwargs in calls_in(settings.wrappers):

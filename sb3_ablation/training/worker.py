@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from sb3_ablation.envs import minatar_games
 from sb3_ablation.errors import InputError
 from sb3_ablation.grids.named_code import own_names
 from sb3_ablation.inputs.bundles import Bundle
@@ -67,6 +68,7 @@ def _prepared(job: Job, bundle: Bundle | None, code: OwnCode) -> Iterator[Module
             _latest_run[0] = job.run
             forget_imports()
             forget_installed()
+        minatar_games.register_for(settings.env)  # first, since what it imports reads files
         if code.names:
             trial.load_kernels()  # or their cache would be among the trial's files
             mirror = None if bundle is None else stack.enter_context(bundle.laid_out())
@@ -76,6 +78,8 @@ def _prepared(job: Job, bundle: Bundle | None, code: OwnCode) -> Iterator[Module
                 code.running(list(_files_named(arguments)), partial(trial.private_randomness, 0), mirror)
             )
         yield trial
+    if minatar_games.is_named(job.settings.env):  # its games have changed between versions
+        code.inputs["package:minatar"] = present_digest("package:minatar")
     code.inputs |= {
         name: _policy_digest(name) for name in code.policy_inputs(settings.agent.policy, settings.agent.policy_kwargs)
     }

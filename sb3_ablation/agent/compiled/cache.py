@@ -12,13 +12,14 @@ from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numba
 from filelock import FileLock
 from llvmlite import binding
 from platformdirs import user_cache_path
 
-from sb3_ablation.agent.compiled.entries import SIGNATURES
+from sb3_ablation.agent.compiled.entries import PASS_SIGNATURES, SIGNATURES
 from sb3_ablation.agent.compiled.jit import configured
 
 
@@ -38,17 +39,25 @@ def cache_folder(source: Path = Path(__file__).parent) -> Path:
     return Path(root) / _digest(source.rglob("*.py"), numba.__version__, sys.version, cpu, options, install)
 
 
+def _address(dispatcher: Any) -> int:
+    [compiled] = dispatcher.overloads.values()
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
 def _compile(folder: Path | None) -> SimpleNamespace:
     with configured(CACHE_DIR=str(folder)):
         jit = partial(numba.njit, cache=folder is not None, error_model="numpy", no_cfunc_wrapper=True)
         # `compile` returns the function itself, which saves a look-up by argument types on every call.
         compiled = {each.__name__: jit(each, nogil=nogil).compile(types) for each, (types, nogil) in SIGNATURES.items()}
-    return SimpleNamespace(**compiled)
+        passes = {each: jit(each, no_cpython_wrapper=True) for each in PASS_SIGNATURES}
+        for each, dispatcher in passes.items():
+            dispatcher.compile(PASS_SIGNATURES[each])
+    return SimpleNamespace(**compiled, passes=passes, addresses={each: _address(one) for each, one in passes.items()})
 
 
 @cache
 def load_kernels() -> SimpleNamespace:
-    """The functions of `entries`, compiled."""
+    """The functions of `entries`, compiled; and in `addresses`, where each pass of each kind of layer is."""
     folder = cache_folder()
     checksum = folder / "checksum"
 

@@ -4,13 +4,31 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from numba import float32, float64, int64, types, uint64
+from numba import float32, float64, from_dtype, int64, types, uint64
 
-from sb3_ablation.agent.compiled import containers, dynamics, replay, rule_loops, schedule, steps, streams, td, update
-from sb3_ablation.agent.compiled.records import agent_at, matrix
+from sb3_ablation.agent.compiled import (
+    containers,
+    dynamics,
+    optimizers,
+    replay,
+    rule_loops,
+    schedule,
+    steps,
+    streams,
+    td,
+    update,
+)
+from sb3_ablation.agent.compiled.layers.kinds import KINDS
+from sb3_ablation.agent.compiled.records import ARRAY, LAYER, PARAMETERS, agent_at, matrix
 from sb3_ablation.agent.compiled.steps import Stage
 
 SIGNATURES: dict[Callable[..., Any], tuple[tuple[Any, ...], bool]] = {}
+_ARRAY, _LAYER, _PARAMETERS = map(from_dtype, (ARRAY, LAYER, PARAMETERS))
+# The network calls these by address.
+PASS_SIGNATURES = {
+    **{kind.forward: (_LAYER, _PARAMETERS, int64, _ARRAY) for kind in KINDS},
+    **{kind.backward: (_LAYER, int64) for kind in KINDS},
+}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 
@@ -69,6 +87,12 @@ def evaluate(address: int) -> int:
 @_entry(int64, int64)
 def train(address: int, updates: int) -> None:
     update.train(agent_at(address), updates)
+
+
+@_entry(int64)
+def settle(address: int) -> None:
+    agent = agent_at(address)
+    optimizers.settle(agent.network, agent.optimizer)
 
 
 # The compiled network on a compiled environment.

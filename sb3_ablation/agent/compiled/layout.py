@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from sb3_ablation.agent.compiled.layers.kind import Layer
+from sb3_ablation.agent.compiled.layers.patch_dense import PATCH_DENSE
 from sb3_ablation.agent.compiled.optimizers import CHUNK, Optimizer
-from sb3_ablation.agent.compiled.products import padded, round_up
+from sb3_ablation.agent.compiled.products import BLOCK, padded, round_up, stride_of
 from sb3_ablation.agent.compiled.replay import Sampling
 from sb3_ablation.agent.compiled.simd import LANES
 
@@ -19,18 +20,18 @@ BATCH_VECTORS = ("returns", "discounts", "weights", "predictions", "td_targets",
 BATCH_MATRICES = ("q", "target_q", "next_q", "next_target_q", "q_gradient")
 
 
+_HUGE_PAGE = 2**19  # floats
+
+
 class LayoutError(ValueError):
     """An array does not fit the kernels."""
 
 
-def stride_of(columns: int) -> int:
-    """Rows a large power of two apart would all compete for the same few cache sets."""
-    return columns + LANES if columns % 256 == 0 else columns
-
-
 def aligned_zeros(count: int) -> np.ndarray:
-    spare = np.zeros(count + LANES, np.float32)
-    skipped = -spare.ctypes.data // 4 % LANES
+    """A large array starts a huge page, which numpy asks for from 4 MiB on. It saves a wide layer a tenth."""
+    unit = _HUGE_PAGE if count >= _HUGE_PAGE // 8 else LANES
+    spare = np.zeros(count + 2 * unit, np.float32)
+    skipped = -spare.ctypes.data // 4 % unit
     return spare[skipped : skipped + count]
 
 
@@ -71,6 +72,14 @@ def _tiles(record: Any, name: str, rows: int, columns: int) -> Need:
     return record, name, np.float32, round_up(rows, LANES), padded(columns)
 
 
+def _observations(record: Any, name: str, rows: int, agent: Any) -> Need:
+    """Of the type that the next observations are stored in, if the kernels read that."""
+    stored = agent["memory"]["next_observations"]["element"]
+    kinds = (each for each in (np.bool_, np.uint8, np.int8) if np.dtype(each).num == stored)
+    kind = np.float32 if agent["network"]["one_hot"] else next(kinds, np.float32)
+    return record, name, kind, rows, int(agent["observation"]["columns"])
+
+
 def _batch_needs(agent: Any) -> Iterator[Need]:
     batch, size, n_actions = agent["batch"], int(agent["rule"]["batch_size"]), int(agent["rule"]["n_actions"])
     yield from ((agent, name, np.uint64, 1, None) for name in ("exploration_stream", "sampling_stream"))
@@ -84,7 +93,7 @@ def _batch_needs(agent: Any) -> Iterator[Need]:
         yield agent["memo"], "unseen_rows", np.int64, size, None
     if agent["memo"]["target"]["rows"]:
         yield agent["network"], "target", np.float32, 1, round_up(int(agent["memo"]["target"]["columns"]), CHUNK)
-        yield agent["memo"], "observations", np.float32, rows, int(agent["memory"]["next_observations"]["columns"])
+        yield _observations(agent["memo"], "observations", rows, agent)
 
 
 def _memory_needs(agent: Any) -> Iterator[Need]:
@@ -96,17 +105,25 @@ def _memory_needs(agent: Any) -> Iterator[Need]:
         yield memory, "priorities", np.float64, 2 << (rows - 1).bit_length(), None
     if agent["network"]["layers"]["rows"]:
         columns = int(agent["observation"]["columns"])
-        yield from ((memory, name, np.float32, rows, columns) for name in ("observations", "next_observations"))
+        yield from (_observations(memory, name, rows, agent) for name in ("observations", "next_observations"))
         yield from ((agent, name, np.float32, 1, columns) for name in ("observation", "next_observation"))
 
 
-def _layer_needs(record: Any, layer: Layer, rows: int) -> Iterator[Need]:
+def _layer_needs(record: Any, layer: Layer, inputs: tuple[int, int], rows: int) -> Iterator[Need]:
     for role in ("online", "target", "gradient"):
         yield from ((record[role], name, np.float32, *shape) for name, shape in layer.kind.slots(layer).items())
-    shapes = {"input": (rows, layer.fan_in), "output": (rows, layer.units), "delta": (rows, layer.units)}
+    shapes = {"input": inputs, **dict.fromkeys(("output", "delta"), layer.kind.outputs(layer, rows))}
     if not layer.is_first:
         shapes["input_delta"] = shapes["input"]
     yield from (_tiles(record, name, *shape) for name, shape in (shapes | layer.kind.scratch(layer, rows)).items())
+    for name, table in layer.kind.tables(layer).items():
+        if isinstance(table, np.ndarray):
+            yield record, name, np.uint32, len(table), (*table.shape, None)[1]
+    for name, (length, columns) in layer.kind.counts(layer, rows).items():
+        yield record, name, np.int64, length, columns if columns > 1 else None
+    if layer.kind is PATCH_DENSE:
+        yield record, "active", np.int64, -(-layer.fan_in // BLOCK), None
+        yield record, "moved_at", np.int64, layer.fan_in, None
     yield record, "real_units", np.float32, 1, padded(layer.units)
     yield record, "ones", np.float32, 1, padded(rows)
 
@@ -117,8 +134,10 @@ def _network_needs(agent: Any, records: np.ndarray, layers: list[Layer]) -> Iter
     outputs = agent["rule"]["n_actions"]
     if [*records["fan_in"], outputs] != [inputs, *records["units"]] or len(records) != network["layers"]["rows"]:
         raise LayoutError(f"The network's layers do not lead from {inputs} inputs to {outputs} outputs.")
+    given = rows, layers[0].fan_in
     for record, layer in zip(records, layers, strict=True):
-        yield from _layer_needs(record, layer, rows)
+        yield from _layer_needs(record, layer, given, rows)
+        given = layer.kind.outputs(layer, rows)
     yield from (
         _tiles(agent["batch"], name, rows, layers[-1].fan_in)
         for name in BATCH_MATRICES

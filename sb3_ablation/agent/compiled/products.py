@@ -39,8 +39,18 @@ def padded(units: int) -> int:
     return next((width for width in (16, 32) if units <= width), round_up(units, 64))
 
 
+def stride_of(columns: int) -> int:
+    """Rows a large power of two apart would all compete for the same few cache sets."""
+    return columns + LANES if columns % 256 == 0 else columns
+
+
 @inlined
-def _nonzero_in_block(left: np.ndarray, row: int, first: int, count: int) -> int:
+def low_bits(bits: int, count: int) -> int:
+    return bits if count == BLOCK else bits & ((1 << count) - 1)
+
+
+@inlined
+def nonzero_in_block(left: np.ndarray, row: int, first: int, count: int) -> int:
     # A row is stored 16 or 32 wide, or in whole blocks.
     if count <= 16:
         bits = nonzero_bits(load(left, row, first, 16))
@@ -48,7 +58,7 @@ def _nonzero_in_block(left: np.ndarray, row: int, first: int, count: int) -> int
         bits = nonzero_bits(load(left, row, first, 32))
     else:
         bits = nonzero_bits(load(left, row, first, BLOCK))
-    return bits if count == BLOCK else bits & ((1 << count) - 1)
+    return low_bits(bits, count)
 
 
 def _strip_product(width: int) -> Any:
@@ -71,7 +81,7 @@ def _strip_product(width: int) -> Any:
             finish = ending if first + count == depth else PLAIN
             for row in range(rows):
                 running = load(sums, row, at, width) if first > 0 else start
-                remaining = _nonzero_in_block(factors, row, first, count)
+                remaining = nonzero_in_block(factors, row, first, count)
                 while remaining:
                     k = first + lowest_bit(remaining)
                     remaining &= remaining - 1

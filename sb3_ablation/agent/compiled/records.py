@@ -121,9 +121,20 @@ MEMO = record_of(version=int, stamps=ARRAY, values=ARRAY, unseen_rows=ARRAY, tar
 
 PARAMETERS = record_of(weights=ARRAY, bias=ARRAY)
 
+# A convolution's sizes, its tables from `layers/windows.py`, and its scratch for one row of the batch.
+_CONVOLUTION = {
+    **dict.fromkeys(("channels", "lanes", "frame_lanes"), int),
+    **dict.fromkeys(("places", "origins", "window", "sum_rows", "weight_rows", "filters"), ARRAY),
+    **dict.fromkeys(("tap_weights", "tap_sums", "nonzeros"), ARRAY),
+    **dict.fromkeys(("tap_words", "tap_bits", "sources", "keys", "patches", "slots"), ARRAY),
+    **dict.fromkeys(("first_patches", "patch_of", "members", "was_active"), ARRAY),
+    **dict.fromkeys(("frame", "frame_delta", "sums", "sums_delta", "by_channel"), ARRAY),
+}
+
 # `delta` is the loss's derivative by the output. `layers/kind.py` explains the rest.
 LAYER = record_of(
-    kind=int,
+    forward=int,
+    backward=int,
     fan_in=int,
     units=int,
     variety=int,
@@ -146,12 +157,18 @@ LAYER = record_of(
     weights_transposed=ARRAY,
     delta_transposed=ARRAY,
     gradient_transposed=ARRAY,
+    active=ARRAY,
+    moved_at=ARRAY,
+    **_CONVOLUTION,
 )
 
 # `real` is 1 where the flat buffers hold a parameter, and 0 in their padding. It is given when users' code looks on.
-NETWORK = record_of(layers=ARRAY, one_hot=bool, online=ARRAY, target=ARRAY, gradient=ARRAY, real=ARRAY)
+NETWORK = record_of(
+    layers=ARRAY, one_hot=bool, scales_pixels=bool, online=ARRAY, target=ARRAY, gradient=ARRAY, real=ARRAY
+)
 
-# Each parameter has a start and an end in the flat buffers, and its own count of steps, as in torch.
+# Each parameter has a start and an end in the flat buffers, and its own count of steps, as in torch. With `rows_rest`,
+# `patch_dense`'s weights move row by row, and their span here is empty. `moves` counts such steps.
 OPTIMIZER = record_of(
     kind=int,
     beta1=float,
@@ -167,6 +184,8 @@ OPTIMIZER = record_of(
     starts=ARRAY,
     ends=ARRAY,
     steps=ARRAY,
+    rows_rest=bool,
+    moves=int,
 )
 
 # A function of the user's: the address of its loop over a batch, or 0, and the numbers that it is given.
@@ -190,7 +209,7 @@ AGENT = record_of(
 )
 
 
-def _viewer(element: Any, dimensions: int) -> Any:
+def _viewer(element: Any, dimensions: int, in_one_row: bool = False) -> Any:
     kind = types.Array(element, dimensions, "C")
 
     @intrinsic
@@ -198,6 +217,8 @@ def _viewer(element: Any, dimensions: int) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             fields = builder.bitcast(arguments[0], cgutils.intp_t.as_pointer())
             address, rows, _, stride = (builder.load(builder.gep(fields, [cgutils.intp_t(i)])) for i in range(4))
+            if in_one_row:
+                rows, stride = cgutils.intp_t(1), builder.mul(rows, stride)
             array = context.make_array(kind)(context, builder)
             size = cgutils.intp_t(context.get_abi_sizeof(context.get_data_type(element)))
             shape, strides = [rows, stride][:dimensions], [builder.mul(stride, size), size][-dimensions:]
@@ -210,9 +231,15 @@ def _viewer(element: Any, dimensions: int) -> Any:
 
 
 matrix = _viewer(types.float32, 2)  # as wide as the stride, so with any padding
+flat = _viewer(types.float32, 2, in_one_row=True)
+bytes_in = _viewer(types.uint8, 2)
+signed_bytes_in = _viewer(types.int8, 2)
+index_matrix = _viewer(types.uint32, 2)
+indices = _viewer(types.uint32, 1)
 floats = _viewer(types.float32, 1)
 doubles = _viewer(types.float64, 1)
 integers = _viewer(types.int64, 1)
+integer_matrix = _viewer(types.int64, 2)
 words = _viewer(types.uint64, 1)
 layers_of = _viewer(numba.from_dtype(LAYER), 1)
 
@@ -240,6 +267,20 @@ def call(_: Any, function: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), cgutils.unpack_tuple(builder, values[1]))
 
     return types.intp(types.intp, types.UniTuple(types.intp, len(arguments))), generate
+
+
+@intrinsic
+def call_kernel(_: Any, function: Any, arguments: Any) -> Any:
+    """Call the kernel at an address, which returns nothing. By name, it would be compiled anew into each caller."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        convention, given = context.call_conv, cgutils.unpack_tuple(builder, values[1])
+        pointer = builder.inttoptr(values[0], convention.get_function_type(types.none, arguments.types).as_pointer())
+        status = convention.call_function(builder, pointer, types.none, arguments.types, given)[0]
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+
+    return types.void(types.intp, arguments), generate
 
 
 @intrinsic

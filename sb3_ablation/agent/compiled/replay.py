@@ -5,7 +5,8 @@ from enum import IntEnum
 import numpy as np
 
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
-from sb3_ablation.agent.compiled.records import doubles, floats, integers, matrix, words
+from sb3_ablation.agent.compiled.observations import store_observation
+from sb3_ablation.agent.compiled.records import doubles, floats, integers, words
 from sb3_ablation.agent.compiled.streams import uniform
 
 PRIORITY_FLOOR = 1e-6
@@ -22,9 +23,8 @@ def remember(agent: Record) -> None:
     """Add the step from `agent.observation` to `agent.next_observation`, as SB3's ReplayBuffer.add does."""
     memory, clock, transition = agent.memory, agent.clock, agent.transition
     row = clock.position
-    for i in range(agent.observation.columns):
-        matrix(memory.observations)[row, i] = matrix(agent.observation)[0, i]
-        matrix(memory.next_observations)[row, i] = matrix(agent.next_observation)[0, i]
+    store_observation(memory.observations, row, agent.observation)
+    store_observation(memory.next_observations, row, agent.next_observation)
     integers(memory.actions)[row] = transition.action
     floats(memory.rewards)[row] = transition.reward
     floats(memory.dones)[row] = transition.ended

@@ -183,6 +183,38 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def folded_product(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """The addend, plus the product of each of its widths of two longer vectors in turn."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        *factors, summed = arguments
+        for at in range(0, left.width, addend.width):
+            parts = (_shuffle(builder, each, each, range(at, at + addend.width)) for each in factors)
+            summed = _llvm("fmuladd")(builder, *parts, summed)
+        return summed
+
+    return addend(left, right, addend), generate
+
+
+@intrinsic
+def totals_of_tile(_: Any, matrix: Any, row: Any) -> Any:
+    """Lane i is the `total` of matrix[row + i, :LANES], at a third of the cost."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        call, intp = types.void(matrix, types.intp, types.intp), cgutils.intp_t
+        places = ([arguments[0], builder.add(arguments[1], intp(i)), intp(0)] for i in range(LANES))
+        lines = [builder.load(_address(context, builder, call, each, LANES), align=4) for each in places]
+        while (half := len(lines) // 2) > 0:
+            low = [i // half * 2 * half + i % half for i in range(LANES)]
+            halves = low, [i + half for i in low]
+            pairs = zip(lines[::2], lines[1::2], strict=True)
+            lines = [builder.fadd(*(_shuffle(builder, *pair, order) for order in halves)) for pair in pairs]
+        return lines[0]
+
+    return VectorType(LANES)(matrix, types.intp), generate
+
+
+@intrinsic
 def nonzero_bits(_: Any, vector: Any) -> Any:
     """An integer with one bit a lane, set where the lane is not zero."""
 
@@ -196,6 +228,16 @@ def nonzero_bits(_: Any, vector: Any) -> Any:
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(values[0], cgutils.true_bit)
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), _INT32(0), _INT32(2), _INT32(1)])
+
+    return types.void(types.intp), generate
 
 
 @intrinsic

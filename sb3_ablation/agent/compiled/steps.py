@@ -5,7 +5,8 @@ from enum import IntEnum
 import numpy as np
 
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
-from sb3_ablation.agent.compiled.network import forward, set_input
+from sb3_ablation.agent.compiled.network import forward
+from sb3_ablation.agent.compiled.observations import set_input, store_observation
 from sb3_ablation.agent.compiled.optimizers import refresh_target
 from sb3_ablation.agent.compiled.q_rows import best_action, row_of
 from sb3_ablation.agent.compiled.records import integers, matrix, words
@@ -59,8 +60,7 @@ def _store_and_count(agent: Record) -> int:
     if agent.rule.collects:
         forget_row(agent.memo, agent.clock.position)
         remember(agent)
-        for i in range(agent.observation.columns):
-            matrix(agent.observation)[0, i] = matrix(agent.next_observation)[0, i]
+        store_observation(agent.observation, 0, agent.next_observation)
     if agent.rule.sampling == Sampling.PRIORITIZED:
         prioritise_newest(agent)
     return tick(agent.rule, agent.clock, agent.transition.ended)

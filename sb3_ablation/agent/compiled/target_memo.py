@@ -4,10 +4,11 @@ A row's values do not depend on the rest of its batch, so the run is the same, b
 """
 
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
-from sb3_ablation.agent.compiled.network import forward, set_input
+from sb3_ablation.agent.compiled.network import forward
+from sb3_ablation.agent.compiled.observations import set_input, update_copy
 from sb3_ablation.agent.compiled.optimizers import CHUNK
 from sb3_ablation.agent.compiled.records import integers, matrix
-from sb3_ablation.agent.compiled.simd import element, load, nonzero_bits, store
+from sb3_ablation.agent.compiled.simd import load, nonzero_bits, store
 
 
 @inlined
@@ -23,18 +24,15 @@ def covers_buffer(agent: Record) -> bool:
 
 @kernel
 def _forget_what_was_edited(agent: Record) -> None:
-    memo, rows, columns = agent.memo, integers(agent.batch.last_rows), agent.memory.next_observations.columns
+    memo, rows = agent.memo, integers(agent.batch.last_rows)
     seen, actual, differences = matrix(memo.target), matrix(agent.network.target), 0
     for at in range(0, memo.target.columns, CHUNK):
         differences |= nonzero_bits(load(seen, 0, at, CHUNK) - load(actual, 0, at, CHUNK))
         store(seen, 0, at, load(actual, 0, at, CHUNK))
     memo.version += differences != 0
-    seen, actual = matrix(memo.observations), matrix(agent.memory.next_observations)
     for row in rows[: agent.batch.size]:
-        for column in range(columns):
-            if element(seen, row, column) != element(actual, row, column):
-                seen[row, column] = actual[row, column]
-                forget_row(memo, row)
+        if update_copy(memo.observations, agent.memory.next_observations, row):
+            forget_row(memo, row)
 
 
 @kernel

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
-from sb3_ablation.agent.compiled.network import backward, forward, set_input
+from sb3_ablation.agent.compiled.network import backward, forward
+from sb3_ablation.agent.compiled.observations import set_input
 from sb3_ablation.agent.compiled.optimizers import step_optimizer
 from sb3_ablation.agent.compiled.records import integers
 from sb3_ablation.agent.compiled.replay import draw_batch
@@ -58,9 +59,8 @@ def _evaluate(agent: Record, out: Record, of_next_states: bool, of_target: bool,
 
 @inlined
 def _learn(agent: Record) -> None:
-    clock = agent.clock
     backward(agent.network, agent.batch.size)
-    clock.gradient_norm = step_optimizer(agent.network, agent.optimizer, clock.learning_rate, agent.rule.max_grad_norm)
+    agent.clock.gradient_norm = step_optimizer(agent)
 
 
 train = kernel(updating(draw_batch, _evaluate, apply_td_rule, _learn))

@@ -1,13 +1,14 @@
-"""Activations other than ReLU. Each is zero at zero, so padding stays zero."""
+"""Activations. Each is zero at zero, so padding stays zero."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from sb3_ablation.agent.compiled.jit import Record, Vector, inlined, kernel
-from sb3_ablation.agent.compiled.layers.kind import Kind
+from sb3_ablation.agent.compiled.layers.kind import Kind, Layer, in_order
 from sb3_ablation.agent.compiled.records import matrix
 from sb3_ablation.agent.compiled.simd import (
     LANES,
@@ -27,11 +28,17 @@ _ROUNDER = 1.5 * 2**23
 _LOG_2 = 0.693359375, math.log(2) - 0.693359375  # the first part's multiples are exact
 
 
-def _read(module: Any, inputs: int) -> dict[str, Any]:
+def _read(module: Any, order: np.ndarray) -> dict[str, Any]:
+    if isinstance(module, nn.ReLU):  # unless the layer before it does its work
+        return {"shape": in_order(order), "variety": _LEAKY_RELU}
     variety = next(index for index, kind in enumerate(MODULES) if isinstance(module, kind))
     constant = module.alpha if variety == _ELU else module.negative_slope if variety == _LEAKY_RELU else 0
     is_approximate = variety == _GELU and module.approximate == "tanh"
-    return {"units": inputs, "variety": _TANH_GELU if is_approximate else variety, "constant": float(constant)}
+    return {"shape": in_order(order), "variety": _TANH_GELU if is_approximate else variety, "constant": float(constant)}
+
+
+def is_relu(layer: Layer) -> bool:
+    return layer.kind is ACTIVATION and (layer.variety, layer.constant) == (_LEAKY_RELU, 0)
 
 
 @inlined
@@ -120,7 +127,6 @@ _apply_tanh, _apply_elu, _apply_leaky_relu, _apply_silu, _apply_gelu, _apply_tan
 )
 
 
-@kernel
 def _forward(layer: Record, _parameters: Record, rows: int, _q: Record) -> None:
     if layer.variety == _TANH:
         _apply_tanh(layer, rows)
@@ -136,7 +142,6 @@ def _forward(layer: Record, _parameters: Record, rows: int, _q: Record) -> None:
         _apply_tanh_gelu(layer, rows)
 
 
-@kernel
 def _backward(layer: Record, rows: int) -> None:
     delta, derivative, width = matrix(layer.delta), matrix(layer.input), layer.output.columns
     for row in range(rows):

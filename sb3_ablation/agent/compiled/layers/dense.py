@@ -2,24 +2,23 @@
 
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from sb3_ablation.agent.compiled.jit import Record, inlined
-from sb3_ablation.agent.compiled.layers.kind import Kind, Layer, Shapes, vector_slots
+from sb3_ablation.agent.compiled.layers.kind import Kind, Layer, Shapes, bias_of, in_order, vector_slots
 from sb3_ablation.agent.compiled.products import BLOCK, GATE, PLAIN, RECTIFY, padded, product, round_up, transpose
 from sb3_ablation.agent.compiled.simd import LANES
 from sb3_ablation.agent.known_code import NotCompilable
 
 
-def read(module: nn.Linear, inputs: int) -> dict[str, Any]:
-    weights, tensors = module.weight, {} if module.bias is None else {"bias": module.bias}
-    if (
-        weights.shape[1:] != (inputs,)
-        or not len(weights)
-        or any(each.shape != (len(weights),) for each in tensors.values())
-    ):
-        raise NotCompilable(f"a layer with weights of shape {tuple(weights.shape)} is given {inputs} inputs")
-    return {"units": len(weights), "tensors": {"weights": weights, **tensors}}
+def read(module: nn.Linear, order: np.ndarray) -> dict[str, Any]:
+    weights = module.weight
+    if weights.ndim != 2 or weights.shape[1:] != in_order(order) or not len(weights):
+        raise NotCompilable(
+            f"a layer with weights of shape {tuple(weights.shape)} is given inputs of shape {order.shape}"
+        )
+    return {"shape": (len(weights),), "tensors": {"weights": weights} | bias_of(module, len(weights))}
 
 
 def _slots(layer: Layer) -> Shapes:
@@ -38,7 +37,6 @@ def _scratch(layer: Layer, rows: int) -> Shapes:
     return shapes
 
 
-@inlined
 def _forward(layer: Record, parameters: Record, rows: int, _q: Record) -> None:
     ending = RECTIFY if layer.rectifies else PLAIN
     product(layer.output, layer.input, parameters.weights, rows, layer.fan_in, parameters.bias, ending, layer.output)
@@ -52,17 +50,21 @@ def transposed_gradient(layer: Record, out: Record, rows: int) -> None:
 
 
 @inlined
+def bias_gradient(layer: Record, rows: int) -> None:
+    if layer.has_bias:
+        product(layer.gradient.bias, layer.ones, layer.delta, 1, rows, layer.nothing, PLAIN, layer.nothing)
+
+
+@inlined
 def finish_backward(layer: Record, weights_by_unit: Record, rows: int) -> None:
     """The bias's gradient, and the derivative by the input."""
     nothing = layer.nothing
-    if layer.has_bias:
-        product(layer.gradient.bias, layer.ones, layer.delta, 1, rows, nothing, PLAIN, nothing)
+    bias_gradient(layer, rows)
     if layer.input_delta.rows:
         ending = GATE if layer.follows_relu else PLAIN
         product(layer.input_delta, layer.delta, weights_by_unit, rows, layer.units, nothing, ending, layer.input)
 
 
-@inlined
 def _backward(layer: Record, rows: int) -> None:
     gradient, nothing = layer.gradient.weights, layer.nothing
     if layer.gradient_transposed.rows:
@@ -76,4 +78,12 @@ def _backward(layer: Record, rows: int) -> None:
     finish_backward(layer, layer.weights_transposed, rows)
 
 
-DENSE = Kind(_forward, _backward, read, _slots, _scratch, mixes_units=True, stores_transposed=True)
+DENSE = Kind(
+    _forward,
+    _backward,
+    read,
+    _slots,
+    _scratch,
+    mixes_units=True,
+    view=lambda slot, shape: slot.T[: shape[0], : shape[1]],
+)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
-from sb3_ablation.agent.compiled.layers.kind import Kind
+from sb3_ablation.agent.compiled.jit import Record, inlined
+from sb3_ablation.agent.compiled.layers.kind import Kind, in_order
 from sb3_ablation.agent.compiled.records import matrix
 from sb3_ablation.agent.compiled.simd import element
 from sb3_ablation.agent.known_code import NotCompilable
@@ -20,11 +20,11 @@ def _is_the_dueling_sum(kind: type, forward: Any) -> bool:
     return torch.allclose(forward(kind(), outputs), torch.tensor([[63.0, 58, 71], [-22.5, 9.5, 11.5]]))
 
 
-def _read(module: Any, inputs: int) -> dict[str, Any]:
+def _read(module: Any, order: np.ndarray) -> dict[str, Any]:
     kind: Any = next(each for each in reversed(type(module).__mro__) if each.__name__ == "DuelingSum")
     if not _is_the_dueling_sum(kind, kind.forward):
         raise NotCompilable("the network sums its own way")
-    return {"units": inputs - 1}
+    return {"shape": (in_order(order)[-1] - 1,)}
 
 
 @inlined
@@ -35,7 +35,6 @@ def _sum_over_actions(values: np.ndarray, row: int, n_actions: int) -> np.float3
     return summed
 
 
-@kernel
 def _forward(layer: Record, _parameters: Record, rows: int, out: Record) -> None:
     q, n_actions = matrix(out), layer.units
     for row in range(rows):
@@ -44,7 +43,6 @@ def _forward(layer: Record, _parameters: Record, rows: int, out: Record) -> None
             q[row, action] += offset
 
 
-@kernel
 def _backward(layer: Record, rows: int) -> None:
     gradient, n_actions = matrix(layer.delta), layer.units
     for row in range(rows):

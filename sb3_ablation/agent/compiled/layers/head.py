@@ -1,6 +1,6 @@
 """The last linear layer. It has only a few units, so its weights are stored as (units, inputs)."""
 
-from sb3_ablation.agent.compiled.jit import Record, inlined
+from sb3_ablation.agent.compiled.jit import Record
 from sb3_ablation.agent.compiled.layers.dense import finish_backward, read, transposed_gradient
 from sb3_ablation.agent.compiled.layers.kind import Kind, vector_slots
 from sb3_ablation.agent.compiled.products import padded
@@ -8,7 +8,6 @@ from sb3_ablation.agent.compiled.records import matrix
 from sb3_ablation.agent.compiled.simd import LANES, element, load, multiply_add, total, zeros
 
 
-@inlined
 def _forward(head: Record, parameters: Record, rows: int, out: Record) -> None:
     inputs, weights, bias = matrix(head.input), matrix(parameters.weights), matrix(parameters.bias)
     q, width, units = matrix(out), head.input.columns, head.units
@@ -24,7 +23,6 @@ def _forward(head: Record, parameters: Record, rows: int, out: Record) -> None:
             q[row, other] = total(second) + element(bias, 0, other)
 
 
-@inlined
 def _backward(head: Record, rows: int) -> None:
     transposed_gradient(head, head.gradient.weights, rows)
     finish_backward(head, head.online.weights, rows)

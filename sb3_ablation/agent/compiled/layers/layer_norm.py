@@ -5,23 +5,20 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from sb3_ablation.agent.compiled.jit import Record, kernel
-from sb3_ablation.agent.compiled.layers.kind import Kind, vector_slots
+from sb3_ablation.agent.compiled.jit import Record
+from sb3_ablation.agent.compiled.layers.kind import Kind, in_order, vector_slots
 from sb3_ablation.agent.compiled.records import matrix
 from sb3_ablation.agent.compiled.simd import LANES, load, multiply_add, rectify, store, total, zeros
 from sb3_ablation.agent.known_code import NotCompilable
 
 
-def _read(module: nn.LayerNorm, inputs: int) -> dict[str, Any]:
-    tensors = {"weights": module.weight, "bias": module.bias}
-    if module.normalized_shape != (inputs,) or any(
-        each is None or each.shape != (inputs,) for each in tensors.values()
-    ):
-        raise NotCompilable(f"a LayerNorm has no bias, or is not for {inputs} inputs")
-    return {"units": inputs, "tensors": tensors, "constant": module.eps}
+def _read(module: nn.LayerNorm, order: np.ndarray) -> dict[str, Any]:
+    tensors, shape = {"weights": module.weight, "bias": module.bias}, in_order(order)
+    if module.normalized_shape != shape or any(each is None or each.shape != shape for each in tensors.values()):
+        raise NotCompilable(f"a LayerNorm has no bias, or is not for all of its inputs, of shape {shape}")
+    return {"shape": shape, "tensors": tensors, "constant": module.eps}
 
 
-@kernel
 def _forward(layer: Record, parameters: Record, rows: int, _q: Record) -> None:
     """Turn the input into z-scores, in place, and scale and shift those."""
     values, output, real = matrix(layer.input), matrix(layer.output), matrix(layer.real_units)
@@ -51,7 +48,6 @@ def _forward(layer: Record, parameters: Record, rows: int, _q: Record) -> None:
             store(output, row, at, rectify(shifted) if layer.rectifies else shifted)
 
 
-@kernel
 def _backward(layer: Record, rows: int) -> None:
     """Write the gain's and the shift's gradient, and carry `layer.delta` back to before the normalisation."""
     scores, delta, real = matrix(layer.input), matrix(layer.delta), matrix(layer.real_units)
