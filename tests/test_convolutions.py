@@ -124,7 +124,7 @@ def test_any_shape_of_convolution_stays_in_bounds(network, optimizer, is_watched
 @pytest.mark.parametrize("env", [lambda: "MinAtar/Seaquest-v0", lambda: board((7, 6, 2), np.int8)])
 def test_the_published_network(env, changes, batch, clip):
     model = filled(env(), "MinAtarPolicy", batch_size=batch, max_grad_norm=clip, **changes)
-    assert kinds_of(model) == [kinds.PATCHES, kinds.PATCH_DENSE, kinds.HEAD]
+    assert kinds_of(model)[1] is (kinds.ONLINE_DENSE if batch == 1 else kinds.PATCH_DENSE)
     assert model.replay_buffer.observations.itemsize == 1
     assert_same_updates(model, stock_twin(model), updates=4)
 
@@ -140,13 +140,27 @@ def test_rows_that_rest_and_remembered_targets_change_no_bit(optimizer, batch):
             callback.model._learner.agent["memo"]["version"] += bool(callback.model._learner.agent["memo"]["version"])
 
     models = [
-        small(board(), "MinAtarPolicy", batch_size=batch, **optimizer).learn(150, each)
+        small(board(), "MinAtarPolicy", batch_size=batch, max_grad_norm=None, **optimizer).learn(150, each)
         for each in (None, EveryStep(look))
     ]
     assert {each.training_path.network for each in models} == {"compiled"}
     np.testing.assert_array_equal(*(weights(each.q_net) for each in models))
     for first, second in zip(*(each.policy.optimizer.state.values() for each in models), strict=True):
         torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_the_gradients_norm_and_another_batch_size(batch):
+    arguments = {"batch_size": batch, "max_grad_norm": None, "learning_starts": 5, **PUBLISHED}
+    found = []
+    for engine in ("auto", "torch"):
+        validation = ValidationCallback(board(), every=4, probes=["grad_norm"])
+        model = small(board(), "MinAtarPolicy", engine=engine, **arguments).learn(12, validation)
+        with model.bound():
+            for size in (5, 1, 1, 3):
+                model.train(1, size)
+        found.append([validation.history[-1]["grad_norm"], *weights(model.q_net)])
+    np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-6)
 
 
 def test_no_moment_is_left_denormal():

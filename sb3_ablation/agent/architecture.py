@@ -13,7 +13,7 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import nn
 from torch.optim import optimizer as optimizer_module
 
-from sb3_ablation.agent.compiled.layers import activation, patches
+from sb3_ablation.agent.compiled.layers import activation, online_dense, patches
 from sb3_ablation.agent.compiled.layers.kind import Layer, in_order
 from sb3_ablation.agent.compiled.layers.kinds import (
     ACTIVATION,
@@ -22,6 +22,7 @@ from sb3_ablation.agent.compiled.layers.kinds import (
     DUELING,
     HEAD,
     LAYER_NORM,
+    ONLINE_DENSE,
     PATCH_DENSE,
     PATCHES,
 )
@@ -95,6 +96,21 @@ def _is_binary(space: spaces.Space) -> bool:
     )
 
 
+def _specialise(layers: list[Layer], space: spaces.Space, batch_size: int) -> None:
+    """Each of these kinds is right for any batch, and faster for some."""
+    for before, layer in zip([None, *layers], layers, strict=False):
+        if layer.kind is DENSE and batch_size == 1 and online_dense.suits(layer, before):
+            layer.kind = ONLINE_DENSE
+        elif (
+            layer.kind is DENSE
+            and before
+            and before.kind is CONVOLUTION
+            and _is_binary(space)
+            and patches.suits(before, layer)
+        ):
+            before.kind, layer.kind, layer.geometry = PATCHES, PATCH_DENSE, before.geometry
+
+
 def _read_layers(network: Any, space: spaces.Space, actions: int) -> list[Layer]:
     shape = (int(space.n),) if isinstance(space, spaces.Discrete) else space.shape or ()
     traced, layers = _traced_layers(network, shape), list[Layer]()
@@ -111,14 +127,6 @@ def _read_layers(network: Any, space: spaces.Space, actions: int) -> list[Layer]
     layers[head].kind = HEAD
     if layers[-1].units != actions:
         raise NotCompilable(f"the network has {layers[-1].units} outputs for {actions} actions")
-    first, second = (*layers, layers[0])[:2]
-    if (
-        (first.kind, second.kind) == (CONVOLUTION, DENSE)
-        and first.rectifies
-        and _is_binary(space)
-        and patches.suits(first, second)
-    ):
-        first.kind, second.kind, second.geometry = PATCHES, PATCH_DENSE, first.geometry
     return layers
 
 
@@ -163,7 +171,7 @@ def _require_plain_optimizer(optimizer: torch.optim.Optimizer, parameters: list[
         raise NotCompilable("parameters share the optimiser's state")
 
 
-def read_architecture(policy: DQNPolicy) -> Architecture:
+def read_architecture(policy: DQNPolicy, batch_size: int = 1) -> Architecture:
     require_known(policy, DQNPolicy, "the policy", BUILDING)
     space = policy.observation_space
     if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiBinary):
@@ -178,4 +186,5 @@ def read_architecture(policy: DQNPolicy) -> Architecture:
     parameters, target_parameters = ([p for layer in each for p in layer.tensors.values()] for each in (online, target))
     _require_plain_tensors(parameters, target_parameters)
     _require_plain_optimizer(policy.optimizer, parameters)
+    _specialise(online, space, batch_size)
     return Architecture(online, target, bool(scales[0]))

@@ -128,7 +128,7 @@ class CompiledNetwork:
         ends = starts + [rows * stride_of(columns) for _, rows, columns in slots_used]
         fields["rows_rest"] = kind != Optimizer.ADAM and not (fields["momentum"] or fields["weight_decay"])
         for position, (index, name, _) in enumerate(places):
-            if (layer := self._architecture.online[index]).kind is PATCH_DENSE and name == "weights":
+            if (layer := self._architecture.online[index]).kind.flags_rows and name == "weights":
                 flags = np.full(-(-layer.fan_in // BLOCK), -1, np.int64)
                 self._lend(self.layers[index], active=flags, moved_at=np.zeros(layer.fan_in, np.int64))
                 ends[position] = starts[position] if fields["rows_rest"] else ends[position]
@@ -199,7 +199,9 @@ class CompiledNetwork:
         return self._has_other_tensors or self._snapshot.has_changed()
 
     def unclipped_gradient_norm(self) -> float:
-        return float(np.linalg.norm(self._flats["gradient"]))
+        return math.hypot(
+            np.linalg.norm(self._flats["gradient"]), math.sqrt(self._agent["optimizer"]["unstored_squares"])
+        )
 
     def q_values(self, observation: Any) -> np.ndarray:
         if self._is_image:

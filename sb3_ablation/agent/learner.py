@@ -102,7 +102,7 @@ class Learner:
         try:
             if reason := why_model_needs_torch(model):
                 raise NotCompilable(reason)
-            architecture = read_architecture(model.policy)
+            architecture = read_architecture(model.policy, model.batch_size)
             if viewed:
                 raise NotCompilable("something else holds a view of the weights")
         except NotCompilable as reason:

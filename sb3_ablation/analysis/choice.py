@@ -45,6 +45,8 @@ def scorer(name: str, settings: Mapping[str, Any], analysis: Mapping[str, Any]) 
         "peak_q": scores.peak_q,
         "q_error": lambda trial: abs(scores.final_q_error(trial)),
     }
+    if name == "training_return" and analysis.get("training_episodes"):
+        return Scorer(partial(scores.training_return_at, episodes=analysis["training_episodes"]), 1)
     if name in RETURNS:
         return Scorer(RETURNS[name], 1)
     if name not in lower:

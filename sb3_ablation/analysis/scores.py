@@ -143,8 +143,8 @@ def validation_return_at(trial: Trial, step: float) -> float:
     return float(np.interp(step, steps, returns, left=math.nan)) if len(returns) else math.nan
 
 
-def training_return_at(trial: Trial, step: float = math.inf) -> float:
-    return mean(column(trial.training, "return")[trial.training["step"] <= step][-LAST_TRAINING_EPISODES:])
+def training_return_at(trial: Trial, step: float = math.inf, episodes: int = LAST_TRAINING_EPISODES) -> float:
+    return mean(column(trial.training, "return")[trial.training["step"] <= step][-episodes:])
 
 
 class Overshoot(NamedTuple):

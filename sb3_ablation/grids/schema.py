@@ -25,6 +25,7 @@ class AnalysisSettings(Model):
     q_margin: Annotated[Number, Field(ge=0)] | None = None
     reward_range: tuple[Number, Number] | None = None
     score_range: tuple[Number, Number] | None = None
+    training_episodes: Count | None = None
 
     @model_validator(mode="after")
     def _ranges_rise(self) -> Self:

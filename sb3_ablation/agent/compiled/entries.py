@@ -19,15 +19,15 @@ from sb3_ablation.agent.compiled import (
     update,
 )
 from sb3_ablation.agent.compiled.layers.kinds import KINDS
-from sb3_ablation.agent.compiled.records import ARRAY, LAYER, PARAMETERS, agent_at, matrix
+from sb3_ablation.agent.compiled.records import AGENT, ARRAY, LAYER, PARAMETERS, agent_at, matrix
 from sb3_ablation.agent.compiled.steps import Stage
 
 SIGNATURES: dict[Callable[..., Any], tuple[tuple[Any, ...], bool]] = {}
-_ARRAY, _LAYER, _PARAMETERS = map(from_dtype, (ARRAY, LAYER, PARAMETERS))
+_AGENT, _ARRAY, _LAYER, _PARAMETERS = map(from_dtype, (AGENT, ARRAY, LAYER, PARAMETERS))
 # The network calls these by address.
 PASS_SIGNATURES = {
     **{kind.forward: (_LAYER, _PARAMETERS, int64, _ARRAY) for kind in KINDS},
-    **{kind.backward: (_LAYER, int64) for kind in KINDS},
+    **{kind.backward: (_LAYER, int64, _AGENT) for kind in KINDS},
 }
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from sb3_ablation.agent.compiled.layers.kind import Layer
-from sb3_ablation.agent.compiled.layers.patch_dense import PATCH_DENSE
 from sb3_ablation.agent.compiled.optimizers import CHUNK, Optimizer
 from sb3_ablation.agent.compiled.products import BLOCK, padded, round_up, stride_of
 from sb3_ablation.agent.compiled.replay import Sampling
@@ -121,7 +120,7 @@ def _layer_needs(record: Any, layer: Layer, inputs: tuple[int, int], rows: int) 
             yield record, name, np.uint32, len(table), (*table.shape, None)[1]
     for name, (length, columns) in layer.kind.counts(layer, rows).items():
         yield record, name, np.int64, length, columns if columns > 1 else None
-    if layer.kind is PATCH_DENSE:
+    if layer.kind.flags_rows:
         yield record, "active", np.int64, -(-layer.fan_in // BLOCK), None
         yield record, "moved_at", np.int64, layer.fan_in, None
     yield record, "real_units", np.float32, 1, padded(layer.units)

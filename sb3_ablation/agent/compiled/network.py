@@ -15,8 +15,8 @@ def forward(network: Record, of_target: bool, rows: int, q: Record) -> None:
 
 
 @inlined
-def backward(network: Record, rows: int) -> None:
+def backward(agent: Record, rows: int) -> None:
     """Write every parameter's gradient, from the last layer's delta and the activations of the last `forward`."""
-    layers = layers_of(network.layers)
+    layers, agent.optimizer.unstored_squares = layers_of(agent.network.layers), 0
     for index in range(len(layers) - 1, -1, -1):
-        call_kernel(layers[index].backward, (layers[index], np.int64(rows)))
+        call_kernel(layers[index].backward, (layers[index], np.int64(rows), agent))

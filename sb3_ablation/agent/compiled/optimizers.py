@@ -11,6 +11,7 @@ from sb3_ablation.agent.compiled.products import BLOCK, low_bits
 from sb3_ablation.agent.compiled.records import floats, integers, layers_of, matrix
 from sb3_ablation.agent.compiled.simd import (
     LANES,
+    element,
     load,
     lowest_bit,
     magnitude,
@@ -32,6 +33,9 @@ _NEGLIGIBLE_WEIGHT = 1e-15  # under weight decay, so would its weights and their
 _NEGLIGIBLE_CENTRE = 1e-18  # and the square of centred RMSprop's mean
 
 
+_Rates = tuple[float, float, float, float]
+
+
 class Optimizer(IntEnum):
     ADAM = 0
     RMSPROP = 1
@@ -39,11 +43,12 @@ class Optimizer(IntEnum):
 
 
 @inlined
-def _norm(gradient: np.ndarray) -> float:
-    squares = zeros(CHUNK)
-    for at in range(0, gradient.shape[1], CHUNK):
-        squares = multiply_add(load(gradient, 0, at, CHUNK), load(gradient, 0, at, CHUNK), squares)
-    return math.sqrt(total(squares))
+def squared_norm(values: Record) -> float:
+    """Of its first row."""
+    row, squares = matrix(values), zeros(CHUNK)
+    for at in range(0, values.columns, CHUNK):
+        squares = multiply_add(load(row, 0, at, CHUNK), load(row, 0, at, CHUNK), squares)
+    return total(squares)
 
 
 @kernel
@@ -67,10 +72,11 @@ def _average(before: Vector, news: Vector, decay: float) -> Vector:
 def _moving(width: int) -> Any:
     @inlined
     def move(
-        network: Record, optimizer: Record, start: int, end: int, rates: tuple[float, float, float, float]
+        network: Record, optimizer: Record, start: int, end: int, gradient: np.ndarray, offset: int, rates: _Rates
     ) -> None:
+        """The gradient of the weight at `at` is at `at - offset`."""
         factor, learning_rate, step_size, root_correction = rates
-        weights, gradient = matrix(network.online), matrix(network.gradient)
+        weights = matrix(network.online)
         mean, square, velocity = matrix(optimizer.mean), matrix(optimizer.square), matrix(optimizer.velocity)
         kind, beta1, beta2, epsilon = optimizer.kind, optimizer.beta1, optimizer.beta2, optimizer.epsilon
         momentum, nesterov, decay, decoupled = (
@@ -80,7 +86,7 @@ def _moving(width: int) -> Any:
             optimizer.decoupled,
         )
         for at in range(start, end, width):
-            direction, weight = load(gradient, 0, at, width) * factor, load(weights, 0, at, width)
+            direction, weight = load(gradient, 0, at - offset, width) * factor, load(weights, 0, at, width)
             if decay:
                 weight = where_above(magnitude(weight), _NEGLIGIBLE_WEIGHT, weight)
                 if decoupled:
@@ -135,8 +141,9 @@ def _start_of(network: Record, layer: Record, row: int) -> int:
 
 
 @kernel
-def _move_rows(agent: Record, layer: Record, first: int, rows: int, factor: float) -> None:
-    """Step the rows of a block that `rows` flags."""
+def move_rows(agent: Record, layer: Record, first: int, rows: int, factor: float, is_unstored: bool) -> None:
+    """Step the rows of a block that `rows` flags. A gradient that is not stored is the input times the delta."""
+    gradient, inputs = matrix(layer.delta if is_unstored else agent.network.gradient), matrix(layer.input)
     network, optimizer, moved_at, rate = (
         agent.network,
         agent.optimizer,
@@ -153,8 +160,19 @@ def _move_rows(agent: Record, layer: Record, first: int, rows: int, factor: floa
         _fade(optimizer, start + row * stride, width, moves - moved_at[np.uint64(first + row)])
     while remaining:
         row, remaining = lowest_bit(remaining), remaining & (remaining - 1)
-        _move_chunks(network, optimizer, start + row * stride, start + row * stride + width, (factor, rate, rate, 1.0))
+        at, scale = start + row * stride, np.float64(element(inputs, 0, first + row)) if is_unstored else factor
+        _move_chunks(network, optimizer, at, at + width, gradient, at * is_unstored, (scale, rate, rate, 1.0))
         moved_at[np.uint64(first + row)] = moves + 1
+
+
+@inlined
+def clear_rows(layer: Record, first: int, rows: int) -> None:
+    """Zero the gradient of the rows of a block that `rows` flags."""
+    remaining = low_bits(rows, min(BLOCK, layer.fan_in - first))
+    while remaining:
+        for at in range(0, layer.delta.columns, CHUNK):
+            store(matrix(layer.gradient.weights), first + lowest_bit(remaining), at, zeros(CHUNK))
+        remaining &= remaining - 1
 
 
 @inlined
@@ -163,9 +181,9 @@ def _move_active_rows(agent: Record, layer: Record, factor: float) -> None:
     for block in range(len(active)):
         if factor != factor:  # clipping by a norm of NaN reaches every weight
             active[block] = -1
-        _move_rows(
-            agent, layer, block * BLOCK, low_bits(active[block], min(BLOCK, layer.fan_in - block * BLOCK)), factor
-        )
+        rows = low_bits(active[block], min(BLOCK, layer.fan_in - block * BLOCK))
+        if rows:
+            move_rows(agent, layer, block * BLOCK, rows, factor, np.bool_(False))
 
 
 @kernel
@@ -193,7 +211,7 @@ def step_optimizer(agent: Record) -> float:
         agent.rule.max_grad_norm,
     )
     gradient, steps, real = matrix(network.gradient), floats(optimizer.steps), matrix(network.real)
-    norm = _norm(gradient) if max_norm < np.inf or len(real) else -1.0
+    norm = math.sqrt(squared_norm(network.gradient)) if max_norm < np.inf or len(real) else -1.0
     factor = max_norm / (norm + 1e-6) if max_norm < np.inf else 1.0
     factor = 1.0 if factor > 1 else factor
     step_size, root_correction, corrected_for = learning_rate, 1.0, -1
@@ -204,7 +222,15 @@ def step_optimizer(agent: Record) -> float:
             step_size = learning_rate / (1 - optimizer.beta1**corrected_for)
             root_correction = 1 / math.sqrt(1 - optimizer.beta2**corrected_for)
         rates = factor, learning_rate, step_size, root_correction
-        _move(network, optimizer, integers(optimizer.starts)[parameter], integers(optimizer.ends)[parameter], rates)
+        _move(
+            network,
+            optimizer,
+            integers(optimizer.starts)[parameter],
+            integers(optimizer.ends)[parameter],
+            gradient,
+            0,
+            rates,
+        )
     if optimizer.rows_rest:
         layers = layers_of(network.layers)
         for index in range(len(layers)):

@@ -168,7 +168,8 @@ NETWORK = record_of(
 )
 
 # Each parameter has a start and an end in the flat buffers, and its own count of steps, as in torch. With `rows_rest`,
-# `patch_dense`'s weights move row by row, and their span here is empty. `moves` counts such steps.
+# the weights of a layer that flags its rows move row by row, and their span here is empty. `moves` counts such steps.
+# `unstored_squares` is the squared norm of any part of the latest gradient that is not in its buffer.
 OPTIMIZER = record_of(
     kind=int,
     beta1=float,
@@ -186,6 +187,7 @@ OPTIMIZER = record_of(
     steps=ARRAY,
     rows_rest=bool,
     moves=int,
+    unstored_squares=float,
 )
 
 # A function of the user's: the address of its loop over a batch, or 0, and the numbers that it is given.

@@ -59,7 +59,7 @@ def _evaluate(agent: Record, out: Record, of_next_states: bool, of_target: bool,
 
 @inlined
 def _learn(agent: Record) -> None:
-    backward(agent.network, agent.batch.size)
+    backward(agent, agent.batch.size)
     agent.clock.gradient_norm = step_optimizer(agent)
 
 

@@ -142,7 +142,7 @@ def _forward(layer: Record, _parameters: Record, rows: int, _q: Record) -> None:
         _apply_tanh_gelu(layer, rows)
 
 
-def _backward(layer: Record, rows: int) -> None:
+def _backward(layer: Record, rows: int, _agent: Record) -> None:
     delta, derivative, width = matrix(layer.delta), matrix(layer.input), layer.output.columns
     for row in range(rows):
         for at in range(0, width, LANES):

@@ -179,7 +179,7 @@ def _transpose_weights(layer: Record) -> None:
             by_filter[each, column] = element(weights, line, each)
 
 
-def _backward(layer: Record, rows: int) -> None:
+def _backward(layer: Record, rows: int, _agent: Record) -> None:
     gradient, by_bias, delta = layer.gradient.weights, matrix(layer.gradient.bias), matrix(layer.sums_delta)
     clear(flat(gradient), gradient.rows * gradient.stride)
     clear(by_bias, layer.lanes)

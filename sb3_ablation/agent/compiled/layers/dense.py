@@ -65,7 +65,7 @@ def finish_backward(layer: Record, weights_by_unit: Record, rows: int) -> None:
         product(layer.input_delta, layer.delta, weights_by_unit, rows, layer.units, nothing, ending, layer.input)
 
 
-def _backward(layer: Record, rows: int) -> None:
+def _backward(layer: Record, rows: int, _agent: Record) -> None:
     gradient, nothing = layer.gradient.weights, layer.nothing
     if layer.gradient_transposed.rows:
         transposed_gradient(layer, layer.gradient_transposed, rows)

@@ -43,7 +43,7 @@ def _forward(layer: Record, _parameters: Record, rows: int, out: Record) -> None
             q[row, action] += offset
 
 
-def _backward(layer: Record, rows: int) -> None:
+def _backward(layer: Record, rows: int, _agent: Record) -> None:
     gradient, n_actions = matrix(layer.delta), layer.units
     for row in range(rows):
         gradient[row, n_actions] = _sum_over_actions(gradient, row, n_actions)

@@ -23,7 +23,7 @@ def _forward(head: Record, parameters: Record, rows: int, out: Record) -> None:
             q[row, other] = total(second) + element(bias, 0, other)
 
 
-def _backward(head: Record, rows: int) -> None:
+def _backward(head: Record, rows: int, _agent: Record) -> None:
     transposed_gradient(head, head.gradient.weights, rows)
     finish_backward(head, head.online.weights, rows)
 

@@ -40,7 +40,7 @@ class Layer:
 class Kind:
     """`forward(layer, parameters, rows, q)` fills `layer.output`, or `q` from the head on.
 
-    `backward(layer, rows)` writes the parameters' gradients, and carries `layer.delta` back to
+    `backward(layer, rows, agent)` writes the parameters' gradients, and carries `layer.delta` back to
     `layer.input_delta`. Both are plain functions, which `cache.py` compiles.
     """
 
@@ -49,6 +49,7 @@ class Kind:
     read: Callable[[Any, np.ndarray], dict[str, Any]]  # a Layer's fields, from a module and its inputs' places in a row
     slots: Callable[[Layer], Shapes] = lambda _: {}  # of its parameters, with their padding
     scratch: Callable[[Layer, int], Shapes] = lambda *_: {}  # for a batch of so many rows
+    flags_rows: bool = False  # in `layer.active`, those of its weights that have a gradient
     mixes_units: bool = False  # or else its derivative is carried back in place
     # The part of a matrix's slot that has the shape of torch's tensor.
     view: Callable[[np.ndarray, tuple[int, ...]], np.ndarray] = lambda slot, shape: slot[: shape[0], : shape[1]]

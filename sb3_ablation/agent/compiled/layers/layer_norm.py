@@ -48,7 +48,7 @@ def _forward(layer: Record, parameters: Record, rows: int, _q: Record) -> None:
             store(output, row, at, rectify(shifted) if layer.rectifies else shifted)
 
 
-def _backward(layer: Record, rows: int) -> None:
+def _backward(layer: Record, rows: int, _agent: Record) -> None:
     """Write the gain's and the shift's gradient, and carry `layer.delta` back to before the normalisation."""
     scores, delta, real = matrix(layer.input), matrix(layer.delta), matrix(layer.real_units)
     gain, inverse_deviation = matrix(layer.online.weights), matrix(layer.inverse_deviation)[0]

@@ -13,7 +13,8 @@ from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
 from sb3_ablation.agent.compiled.layers.dense import DENSE, bias_gradient
 from sb3_ablation.agent.compiled.layers.kind import Layer, Shapes
 from sb3_ablation.agent.compiled.layers.patches import shared_counts
-from sb3_ablation.agent.compiled.products import BLOCK, WIDEST_STRIP, low_bits, nonzero_in_block
+from sb3_ablation.agent.compiled.optimizers import clear_rows
+from sb3_ablation.agent.compiled.products import BLOCK, WIDEST_STRIP, nonzero_in_block
 from sb3_ablation.agent.compiled.records import integer_matrix, integers, matrix
 from sb3_ablation.agent.compiled.simd import (
     LANES,
@@ -139,18 +140,7 @@ def _flag_members(layer: Record, rows: int) -> None:
             members[np.uint64(patch_of[position, row]), np.uint64(row // BLOCK)] |= 1 << (row & (BLOCK - 1))
 
 
-@inlined
-def _clear_idle_rows(layer: Record) -> None:
-    active, was_active, gradients = integers(layer.active), integers(layer.was_active), matrix(layer.gradient.weights)
-    for block in range(len(active)):
-        remaining = low_bits(was_active[block] & ~active[block], min(BLOCK, layer.fan_in - block * BLOCK))
-        while remaining:
-            for at in range(0, layer.delta.columns, 64):
-                store(gradients, block * BLOCK + lowest_bit(remaining), at, zeros(64))
-            remaining &= remaining - 1
-
-
-def _backward(layer: Record, rows: int) -> None:
+def _backward(layer: Record, rows: int, _agent: Record) -> None:
     values, parts, firsts = matrix(layer.input), matrix(layer.sums_delta), integers(layer.first_patches)
     active, width, lanes = integers(layer.active), layer.delta.columns, layer.lanes
     for block in range(len(active)):
@@ -168,7 +158,8 @@ def _backward(layer: Record, rows: int) -> None:
             for at in range(0, lanes, LANES):
                 derivatives = totals_of_tile(parts, (patch - first) * lanes + at)
                 store(values, patch, at, where_above(load(values, patch, at, LANES), 0, derivatives))
-    _clear_idle_rows(layer)
+    for block in range(len(active)):
+        clear_rows(layer, block * BLOCK, integers(layer.was_active)[block] & ~active[block])
     bias_gradient(layer, rows)
 
 
@@ -178,5 +169,6 @@ PATCH_DENSE = replace(
     backward=_backward,
     scratch=_scratch,
     counts=_counts,
+    flags_rows=True,
     tables=lambda layer: {"lanes": layer.geometry.lanes, "channels": layer.geometry.filters},
 )

@@ -23,7 +23,8 @@ _SLOT_BITS = 10
 
 def suits(convolution: Layer, dense: Layer) -> bool:
     geometry = convolution.geometry
-    return geometry.depth <= 64 * _WORDS and geometry.filters <= BLOCK and padded(dense.units) >= BLOCK
+    is_small = geometry.depth <= 64 * _WORDS and geometry.filters <= BLOCK
+    return is_small and convolution.is_first and convolution.rectifies and padded(dense.units) >= BLOCK
 
 
 def shared_counts(layer: Layer, rows: int) -> Shapes:
@@ -105,7 +106,7 @@ def _forward(layer: Record, parameters: Record, rows: int, _q: Record) -> None:
                 store(output, patch, at, rectify(summed))
 
 
-def _backward(layer: Record, _rows: int) -> None:
+def _backward(layer: Record, _rows: int, _agent: Record) -> None:
     delta, gradient, patches = matrix(layer.delta), layer.gradient.weights, integer_matrix(layer.patches)
     by_weight, by_bias, firsts = matrix(gradient), matrix(layer.gradient.bias), integers(layer.first_patches)
     clear(flat(gradient), gradient.rows * gradient.stride)
