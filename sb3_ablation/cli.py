@@ -57,11 +57,9 @@ def run(
         from sb3_ablation.running.run import run_grid
 
         terminal.show_identical(loaded)
-        with terminal.progress_bar() as on_progress:
+        with terminal.progress_bar() as listeners:
             parts = int(part[1]), int(part[2])
-            summary = run_grid(
-                loaded, out, jobs=jobs, client=scheduler, shard=parts, dry_run=dry_run, on_progress=on_progress
-            )
+            summary = run_grid(loaded, out, jobs=jobs, client=scheduler, shard=parts, dry_run=dry_run, **listeners)
         (terminal.show_plan if dry_run else terminal.show_summary)(summary)
     except KeyboardInterrupt:
         print(f"\nInterrupted. Finished trials are kept. To resume: {_this_command()}", file=sys.stderr)

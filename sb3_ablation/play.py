@@ -62,14 +62,10 @@ def _write_gif(player: Player, env: gym.Env, seed: int, title: str, path: Path) 
     scenes: list[Image.Image] = []
 
     def watch(*_: Any) -> bool:
-        scene = (
-            Image.fromarray(np.asarray(env.render()))
-            if env.render_mode
-            else Image.new("RGB", (1, FRAME_HEIGHT), "white")
-        )
-        scenes.append(
-            scene.resize((max(scene.width * FRAME_HEIGHT // scene.height, 1), FRAME_HEIGHT), Image.Resampling.BILINEAR)
-        )
+        pixels = np.asarray(env.render()) if env.render_mode else np.ones((FRAME_HEIGHT, 1, 3))
+        scene = Image.fromarray((pixels * 255 if pixels.dtype.kind == "f" else pixels).astype(np.uint8))
+        blending = Image.Resampling.NEAREST if 2 * scene.height < FRAME_HEIGHT else Image.Resampling.BILINEAR
+        scenes.append(scene.resize((max(scene.width * FRAME_HEIGHT // scene.height, 1), FRAME_HEIGHT), blending))
         return len(scenes) < MOST_STEPS
 
     try:

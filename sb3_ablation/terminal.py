@@ -4,13 +4,14 @@ import math
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import yaml
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -30,29 +31,36 @@ _MOST_LINES = 60
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal, and a line for each tenth of the work in a log file."""
+def progress_bar() -> Iterator[dict[str, Any]]:
+    """A bar on a terminal, and a line for each tenth of the work in a log file. It gives `run_grid`'s arguments."""
     console = Console(stderr=True)
-    bar = Progress(
+    columns = (
         "Trials",
         BarColumn(),
-        MofNCompleteColumn(),
+        "{task.fields[done]}/{task.total}",
+        TaskProgressColumn(),
         TimeRemainingColumn(),
         "left",
-        console=console,
-        speed_estimate_period=math.inf,
     )
-    task = bar.add_task("")
+    bar = Progress(*columns, console=console, speed_estimate_period=math.inf)
+    task = bar.add_task("", total=0, done=0)
+    state = bar.tasks[0]
 
-    def update(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
+    def show(completed: float) -> None:
+        before, total = state.completed, state.total or 0
+        bar.update(task, completed=max(completed, before))
         if console.is_terminal and total:
             bar.start()
-        elif done and 10 * done // total > 10 * (done - 1) // total:
-            print(f"{done}/{total} trials, about {bar.tasks[0].time_remaining or 0:.0f} s left", file=sys.stderr)
+        elif total and 10 * state.completed // total > 10 * before // total:
+            left = f"about {state.time_remaining or 0:.0f} s left"
+            print(f"{state.fields['done']}/{total} trials, {state.percentage:.0f}%, {left}", file=sys.stderr)
+
+    def on_progress(done: int, total: int) -> None:
+        bar.update(task, total=total, done=done)
+        show(done)
 
     try:
-        yield update
+        yield {"on_progress": on_progress, "on_advance": lambda running: show(state.fields["done"] + running)}
     finally:
         if bar.live.is_started:
             bar.stop()

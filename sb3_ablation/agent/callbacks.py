@@ -25,6 +25,7 @@ class PausingCallback(BaseCallback):
     """Acts between steps. AblationDQN calls `on_pause` and `on_episodes` directly; stock SB3 does so by `_on_step`."""
 
     only_reads = False  # one of ours that runs no code of the user's, so the model need not be watched for changes
+    follows_replay = False  # it is called while a trial plays its checkpoint's actions again
 
     def next_pause(self) -> tuple[int, int]:
         """The step and the episode count; training pauses at whichever comes first."""

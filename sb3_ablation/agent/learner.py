@@ -1,5 +1,7 @@
 """Binds a model to the kernels while it is in use, and binds it again when a user's code has changed it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 from sb3_ablation.agent import binding
 from sb3_ablation.agent.architecture import read_architecture
 from sb3_ablation.agent.compiled.cache import load_kernels
-from sb3_ablation.agent.compiled.layout import Lender, check_layout
+from sb3_ablation.agent.compiled.layout import JOURNAL_LENGTH, Lender, check_layout
 from sb3_ablation.agent.compiled.records import AGENT
 from sb3_ablation.agent.compiled_network import CompiledNetwork
 from sb3_ablation.agent.counters import ATTRIBUTES, Counters
@@ -55,6 +57,7 @@ class Learner:
         self.records = np.zeros(1, AGENT)
         self.agent, self.address, self.clock = self.records[0], self.records.ctypes.data, self.records[0]["clock"]
         self.counters = Counters(model, self.records)
+        self.journal, self._first_batch_size = np.empty(JOURNAL_LENGTH, np.uint32), model.batch_size
         self.compiled: CompiledNetwork | None = None
         self.torch_reason, self.bindings = "", 0
         self.own_rules: list[OwnRule] = []
@@ -70,6 +73,7 @@ class Learner:
         if self._needs_new_network():
             self._bind_network()
         agent["memory"] = agent["memo"] = 0
+        lend(agent, journal=self.journal)
         binding.bind_rule(lend, agent, model, batch_size or model.batch_size)
         self.own_rules = bind_rules(lend, self.records, model)
         self.n_actions, self.batch_size = int(agent["rule"]["n_actions"]), int(agent["rule"]["batch_size"])
@@ -102,7 +106,7 @@ class Learner:
         try:
             if reason := why_model_needs_torch(model):
                 raise NotCompilable(reason)
-            architecture = read_architecture(model.policy, model.batch_size)
+            architecture = read_architecture(model.policy, self._first_batch_size)
             if viewed:
                 raise NotCompilable("something else holds a view of the weights")
         except NotCompilable as reason:
@@ -196,6 +200,17 @@ class Learner:
         """Of the latest update, before clipping; NaN if there was none."""
         norm = float(self.clock["gradient_norm"])
         return self.network.unclipped_gradient_norm() if norm < 0 else norm
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        """Inside, the model is a plain one, and anything of it may be read or replaced."""
+        self.clock["gradient_norm"] = self.gradient_norm()
+        self.close()
+        self.compiled = None
+        try:
+            yield
+        finally:
+            self.bind()
 
     def close(self) -> None:
         if self.compiled is not None:

@@ -1,8 +1,10 @@
 """Play episodes without learning, and measure their returns and Q-values."""
 
 import copy
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,6 +42,14 @@ class Episode(NamedTuple):
     earned: float  # the task's own return
 
 
+@dataclass
+class Tape:
+    """The actions that were played in Python. Those of a `script` are played in place of the agent's own."""
+
+    actions: array = field(default_factory=lambda: array("I"))
+    script: Iterator[int] | None = None
+
+
 def _start_q(episode: Episode) -> float:
     """The Q of the first action; of the preferred one if exploration took an action that a huge negative Q masks."""
     taken, preferred = episode.q[0, episode.actions[0]], episode.values[0]
@@ -60,12 +70,12 @@ def _chooses_its_own_way(model: DQN) -> bool:
 class Player:
     """Plays a DQN, stock or ours, in an environment of its own. Each episode starts from `wrapper_state`."""
 
-    def __init__(self, model: DQN, env: gym.Env) -> None:
+    def __init__(self, model: DQN, env: gym.Env, tape: Tape | None = None) -> None:
         for what in ("observation", "action"):
             ours, theirs = getattr(model, f"{what}_space"), getattr(env, f"{what}_space")
             if form_of(ours) != form_of(theirs):
                 raise InputError(f"env: its {what}s are {theirs}, and the model's are {ours}.")
-        self._model, self._kernels = model, load_kernels()
+        self._model, self._kernels, self._tape = model, load_kernels(), tape or Tape()
         self._task, self._env = TaskRewards.inside(env), with_time_limit(env)
         self.wrapper_state: wrapper_state.State = []
         self._may_draw_task = not all(
@@ -131,7 +141,7 @@ class Player:
             length, terminated = self._kernels.play(
                 learner.address, control.task, control.state(), stream, epsilon, *arrays
             )
-            parts.append([array[:length] for array in arrays])
+            parts.append([each[:length] for each in arrays])
             left -= length
         q, actions, rewards = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
         return Episode(q, actions, q.max(axis=1), rewards, rewards.sum())
@@ -174,6 +184,9 @@ class Player:
                 action = preferred
             else:
                 action = self._predict(observation, True) if by_predict else np.int64(random)
+            if self._tape.script is not None:
+                action = np.int64(next(self._tape.script))
+            self._tape.actions.append(action)
             stopped = watch is not None and not watch(q, int(action))
             observation, reward, terminated, truncated, _ = env.step(action)
             steps.append((q, action, q[preferred], float(reward)))

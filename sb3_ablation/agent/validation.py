@@ -12,7 +12,7 @@ from stable_baselines3 import DQN
 
 from sb3_ablation.agent.callbacks import NEVER, PausingCallback, budget_of
 from sb3_ablation.agent.matching import copy_drawn_task, refuse_own_vector_wrappers, wrapped_like
-from sb3_ablation.agent.playing import Player
+from sb3_ablation.agent.playing import Player, Tape
 from sb3_ablation.agent.probes import STATES, Probes
 from sb3_ablation.agent.randomness import Purpose, private_randomness
 from sb3_ablation.agent.wrapper_state import Mirror, State
@@ -44,6 +44,7 @@ class ValidationCallback(PausingCallback):
     """
 
     model: DQN
+    follows_replay = True
 
     def __init__(
         self,
@@ -75,6 +76,7 @@ class ValidationCallback(PausingCallback):
             raise InputError(f"env: validation needs one Gymnasium environment, not a {type(self.env).__name__}.")
         self._asked_unit = unit
         self._states = {name: as_observation(self.env, name, state) for name, state in (states or {}).items()}
+        self.tape = Tape()
         self.history: list[dict[str, float]] = []
         self.training_episodes: list[tuple[int, float, int]] = []
         self.best: dict[str, float] | None = None
@@ -95,7 +97,7 @@ class ValidationCallback(PausingCallback):
             raise InputError("env: validation cannot read NormalizeObservation in another process. Use VecNormalize.")
         if copies and self._is_bare:
             self.env = wrapped_like(copies[0], self.env, self.model)
-        self._player = Player(self.model, self.env)
+        self._player = Player(self.model, self.env, self.tape)
         if copies and not self.is_built_like_training:
             copy_drawn_task(copies[0].unwrapped, self.env.unwrapped, self._make)
         self._mirror = Mirror(copies[0], self.env, self.is_built_like_training) if copies else None
@@ -160,6 +162,8 @@ class ValidationCallback(PausingCallback):
         seed = int(self._seed) % 2**31  # type: ignore[arg-type]
         if self._probe_states is None or self._player.wrapper_state:  # the same states, as the wrappers now show them
             self._probe_states = self._player.random_states(STATES, seed)
+        if self.tape.script is not None:
+            return {}
         with self._player.bound() as learner:
             may_draw = self.probes.own or learner is None or learner.compiled is None
         with private_randomness(seed if may_draw else None):

@@ -4,7 +4,7 @@ import base64
 import copy
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from enum import Enum
 from functools import reduce
 from inspect import ismemberdescriptor
@@ -34,7 +34,7 @@ class _NotData(Exception):
     pass
 
 
-def _pack(value: Any, depth: int) -> Any:
+def pack(value: Any, depth: int = 0) -> Any:
     if depth > _DEEPEST or isinstance(value, _NOT_STATE):
         raise _NotData
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
@@ -48,19 +48,19 @@ def _pack(value: Any, depth: int) -> Any:
     if isinstance(value, bytes):
         return ["bytes", base64.b64encode(value).decode()]
     if isinstance(value, torch.Tensor):
-        return ["tensor", _pack(value.detach().cpu().numpy(), depth)]
+        return ["tensor", pack(value.detach().cpu().numpy(), depth)]
     if isinstance(value, torch.nn.Module):
-        return ["module", _pack(value.state_dict(), depth)]
+        return ["module", pack(value.state_dict(), depth)]
     if isinstance(value, dict):
-        return ["dict", [[_pack(key, depth + 1), _pack(part, depth + 1)] for key, part in value.items()]]
+        return ["dict", [[pack(key, depth + 1), pack(part, depth + 1)] for key, part in value.items()]]
     if type(value) in _SEQUENCES.values():
-        return [type(value).__name__, [_pack(each, depth + 1) for each in value], getattr(value, "maxlen", None)]
+        return [type(value).__name__, [pack(each, depth + 1) for each in value], getattr(value, "maxlen", None)]
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return ["fields", kind.__module__, kind.__qualname__, _pack(tuple(value), depth)]
+        return ["fields", kind.__module__, kind.__qualname__, pack(tuple(value), depth)]
     is_plumbing = home in sys.stdlib_module_names or (is_library_class(kind) and kind.__name__ != "RunningMeanStd")
     if (is_plumbing and kind is not SimpleNamespace) or not (hasattr(value, "__dict__") or _slots(value)):
         raise _NotData
-    return ["object", kind.__module__, kind.__qualname__, _attributes(value, depth + 1)]
+    return ["object", kind.__module__, kind.__qualname__, pack_attributes(value, None, depth + 1)]
 
 
 def _slots(thing: object) -> dict[str, Any]:
@@ -68,11 +68,16 @@ def _slots(thing: object) -> dict[str, Any]:
     return {name: getattr(thing, name) for name in names if hasattr(thing, name) and not name.startswith("__")}
 
 
-def _attributes(thing: object, depth: int = 0) -> dict[str, Any]:
+def attributes_in(thing: object) -> dict[str, Any]:
+    return getattr(thing, "__dict__", {}) | _slots(thing)
+
+
+def pack_attributes(thing: object, names: Container[str] | None = None, depth: int = 0) -> dict[str, Any]:
     packed = {}
-    for name, value in (getattr(thing, "__dict__", {}) | _slots(thing)).items():
+    for name, value in attributes_in(thing).items():
         try:
-            packed[name] = _pack(value, depth)
+            if names is None or name in names:
+                packed[name] = pack(value, depth)
         except _NotData:  # a function, a generator or a file, which the other environment has of its own
             continue
     return packed
@@ -83,7 +88,7 @@ def _class(module: str, name: str, existing: Any) -> Any:
     return type(existing) if is_like else reduce(getattr, name.split("."), sys.modules[module])
 
 
-def _unpack(packed: Any, existing: Any = None) -> Any:
+def unpack(packed: Any, existing: Any = None) -> Any:
     match packed:
         case ["array" | "number" as kind, dtype, shape, data]:
             array = np.frombuffer(base64.b64decode(data), dtype).reshape(shape).copy()
@@ -91,24 +96,24 @@ def _unpack(packed: Any, existing: Any = None) -> Any:
         case ["bytes", data]:
             return base64.b64decode(data)
         case ["tensor", array]:
-            return torch.from_numpy(_unpack(array))
+            return torch.from_numpy(unpack(array))
         case ["module", weights]:
-            existing.load_state_dict(_unpack(weights))
+            existing.load_state_dict(unpack(weights))
             return existing
         case ["dict", items]:
             restored = existing.copy() if isinstance(existing, dict) else {}  # a defaultdict or a Counter stays one
             before = dict(restored)
             restored.clear()
             for key, part in items:
-                key = _unpack(key)
-                restored[key] = _unpack(part, before.get(key))
+                key = unpack(key)
+                restored[key] = unpack(part, before.get(key))
             return restored
         case ["object", module, name, attributes]:
             kind = _class(module, name, existing)
             # A copy, since the two environments may have been given one object.
-            return _restore(copy.copy(existing) if type(existing) is kind else kind.__new__(kind), attributes)
+            return restore_attributes(copy.copy(existing) if type(existing) is kind else kind.__new__(kind), attributes)
         case ["fields", module, name, values]:
-            return tuple.__new__(_class(module, name, existing), _unpack(values, existing))
+            return tuple.__new__(_class(module, name, existing), unpack(values, existing))
         case ["member", module, name, member]:
             return _class(module, name, existing)[member]
         case [kind, items, longest]:
@@ -117,15 +122,15 @@ def _unpack(packed: Any, existing: Any = None) -> Any:
                 if isinstance(existing, list | tuple) and len(existing) == len(items)
                 else [None] * len(items)
             )
-            values = map(_unpack, items, earlier)
+            values = map(unpack, items, earlier)
             return deque(values, longest) if kind == "deque" else _SEQUENCES[kind](values)
     return packed
 
 
-def _restore(thing: Any, attributes: dict[str, Any]) -> Any:
-    existing = getattr(thing, "__dict__", {}) | _slots(thing)
+def restore_attributes(thing: Any, attributes: dict[str, Any]) -> Any:
+    existing = attributes_in(thing)
     for name, packed in attributes.items():
-        object.__setattr__(thing, name, _unpack(packed, existing.get(name)))
+        object.__setattr__(thing, name, unpack(packed, existing.get(name)))
     return thing
 
 
@@ -140,13 +145,13 @@ def stateful_wrappers(env: gym.Env) -> list[Any]:
 
 
 def capture(wrappers: Sequence[Any]) -> State:
-    return [{} if each is None else _attributes(each) for each in wrappers]
+    return [{} if each is None else pack_attributes(each) for each in wrappers]
 
 
 def restore(env: gym.Env, state: State) -> None:
     """Give the environment's wrappers this state, and stop their running statistics from moving."""
     for wrapper, attributes in zip(stateful_wrappers(env), state, strict=False):
-        _restore(wrapper, attributes)
+        restore_attributes(wrapper, attributes)
         if _normalises(wrapper):
             wrapper._update_running_mean = False
 

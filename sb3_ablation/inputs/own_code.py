@@ -76,6 +76,14 @@ class OwnCode:
         self.providers: set[str] = set()  # the modules whose classes make up the environment and the policy
         self.inputs: Inputs = {}
         self.versions: dict[str, str] = {}
+        self.earlier_inputs: Inputs = {}  # of the part of the trial that a checkpoint spares
+        self._recorder: Recorder | None = None
+
+    def modules(self) -> dict[str, Any]:
+        return dict(sorted(_own_modules().items())) if self.names else {}
+
+    def inputs_so_far(self) -> Inputs:
+        return self.earlier_inputs | ({} if self._recorder is None else self._recorder.inputs(_own_modules()))
 
     @contextmanager
     def running(
@@ -83,7 +91,7 @@ class OwnCode:
     ) -> Iterator[None]:
         """`files` count as read, whoever reads them. The modules are imported inside `importing()`."""
         look_in_current_folder()
-        recorder = Recorder(mirror)
+        self._recorder = recorder = Recorder(mirror)
         with apart_from_loaded_modules():
             imported = _kept.pop(self.names, None)
             patches = [] if imported is None else imported.patches
@@ -99,7 +107,7 @@ class OwnCode:
                     patch.set(patch.before)
                 for path in files:
                     recorder.note_file(path.absolute())
-                self._sum_up(recorder, _own_modules())
+                self._sum_up(_own_modules())
 
     def _import(
         self, kept: _Imported | None, recorder: Recorder, importing: Callable[[], Any], patches: list[Patch]
@@ -126,10 +134,10 @@ class OwnCode:
             f"policy:{policy if policy.isidentifier() and TRIED_ARGUMENTS.issuperset(arguments) else WHOLE_PACKAGE}"
         ]
 
-    def _sum_up(self, recorder: Recorder, modules: dict[str, Any]) -> None:
+    def _sum_up(self, modules: dict[str, Any]) -> None:
         named = {_top(name.replace(":", ".")) for name in self.names}
         providers = set(filter(_is_third_party, named | set(map(_top, self.providers))))
-        self.inputs = recorder.inputs(modules)
+        self.inputs = self.inputs_so_far()
         for package in providers:
             if package not in modules or distribution_of(package):
                 self.inputs[f"package:{package}"] = KINDS["package"](package)

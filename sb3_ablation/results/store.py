@@ -85,10 +85,10 @@ class Store:
             with suppress(FileNotFoundError):
                 if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
-        self._write(self.folder / MANIFEST, encode_manifest(manifest))
+        self.write(self.folder / MANIFEST, encode_manifest(manifest))
 
     def save(self, trial_id: str, data: bytes) -> None:
-        self._write(self.trial_path(trial_id), data)
+        self.write(self.trial_path(trial_id), data)
         planned_id = planned_id_of(trial_id)
         self._latest_ending = trial_id.removeprefix(planned_id)
         if self._latest_ending:
@@ -96,9 +96,9 @@ class Store:
         (self._failures / f"{planned_id}.txt").unlink(missing_ok=True)
 
     def save_failure(self, trial_id: str, traceback: str) -> None:
-        self._write(self._failures / f"{trial_id}.txt", traceback.encode(errors="replace"))
+        self.write(self._failures / f"{trial_id}.txt", traceback.encode(errors="replace"))
 
-    def _write(self, path: Path, data: bytes) -> None:
+    def write(self, path: Path, data: bytes) -> None:
         partial = self._partial / uuid.uuid4().hex
         try:
             partial.write_bytes(data)

@@ -129,6 +129,7 @@ def run_grid(
     shard: tuple[int, int] = (1, 1),
     dry_run: bool = False,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
+    on_advance: Callable[[float], None] = lambda running: None,
     on_notice: Callable[[str], None] = _LOGGER.warning,
 ) -> RunSummary:
     """Train the grid's missing trials into `out`, which is results/<grid> by default.
@@ -137,6 +138,7 @@ def run_grid(
     :param client: a Dask client, or a scheduler's address, to use in their place.
     :param shard: (I, N) trains the I-th of N equal parts.
     :param dry_run: check every variant and find its path, but train and write nothing.
+    :param on_advance: is told, between calls of `on_progress`, how many trials the unfinished ones come to.
     :param on_notice: is told, before any training, which variants take a slow path. It goes to stderr by default.
 
     A failed trial is stored and listed in the summary. It raises nothing, and the next run retries it.
@@ -148,7 +150,7 @@ def run_grid(
         raise InputError(f"shard: should be I/N with I from 1 to N (got {shard[0]}/{shard[1]}).")
     store = Store(Path("results", grid.name) if out is None else Path(out))
     store.refuse_to_hide()
-    with Runner(store, grid.snapshots, jobs, client) as runner:
+    with Runner(store, grid.snapshots, jobs, client, on_advance) as runner:
         run = _Run(grid, runner, shard, on_progress, on_notice)
         summary, work = run.summary, run.plan_first_stage()
         if runner.changed:

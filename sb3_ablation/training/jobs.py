@@ -1,9 +1,11 @@
 """What is sent to a worker, and what comes back. The parent never imports torch."""
 
+import math
 from dataclasses import dataclass, field
 
 from sb3_ablation.inputs.digests import Inputs
 from sb3_ablation.settings import TrialSettings
+from sb3_ablation.training.mailboxes import Mailbox
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,8 @@ class Job:
     release: tuple[int, int] = (0, 0)  # the versions of the settings' meaning and of the format
     run: str = ""  # a worker keeps the user's modules loaded within one run
     tries_env: bool = False  # a check also plays the environment, to see that it repeats
+    mailbox: Mailbox = field(default_factory=Mailbox)
+    checkpoint_seconds: float = math.inf
 
 
 @dataclass
@@ -41,3 +45,7 @@ class Failure:
     text: str
     is_bad_input: bool = False
     inputs: Inputs = field(default_factory=dict)
+
+
+class NotResumed(Exception):
+    """A checkpoint cannot be honoured."""

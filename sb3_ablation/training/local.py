@@ -19,6 +19,7 @@ from loky.backend import resource_tracker
 
 from sb3_ablation.envs.names import look_in_current_folder
 from sb3_ablation.training.jobs import Failure, Job
+from sb3_ablation.training.mailboxes import FolderMailbox
 from sb3_ablation.training.worker import warm_up
 
 _VARIABLES = {
@@ -68,7 +69,9 @@ def _start_pool() -> Any:
 class LocalWorkers:
     """A pool for each process, because a pool fails all of its jobs when one of its processes dies."""
 
-    def __init__(self) -> None:
+    def __init__(self, mailbox: FolderMailbox, on_advance: Callable[[float], None]) -> None:
+        """`on_advance` is told how many trials the running ones have done, in sum."""
+        self.mailbox, self._on_advance = mailbox, on_advance
         # loky takes the memory of a first compilation for a leak. Its restart of that worker loses nothing.
         warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
         self._pools: list[Any] = []
@@ -97,7 +100,9 @@ class LocalWorkers:
             feed(slot)
         while running:
             # With no timeout, Ctrl-C would not end the wait on Windows.
-            for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
+            if not (done := wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done):
+                self._on_advance(sum(self.mailbox.share_done(job.id) for _, job in running.values()))
+            for future in done:
                 slot, job = running.pop(future)
                 try:
                     outcome = future.result()

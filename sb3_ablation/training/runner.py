@@ -23,20 +23,24 @@ from sb3_ablation.training import worker
 from sb3_ablation.training.cluster import DaskWorkers, connect
 from sb3_ablation.training.jobs import Checked, Failure, Job, Trained
 from sb3_ablation.training.local import LocalWorkers
+from sb3_ablation.training.mailboxes import FolderMailbox
 
+CHECKPOINT_SECONDS = 60
 Work = Sequence[tuple[Variant, Sequence[int]]]
 
 
 class Runner(ExitStack):
     """It starts workers when they are first needed, and ends them on leaving its block."""
 
-    def __init__(self, store: Store, snapshots: bool, jobs: int | None, client: Any) -> None:
+    def __init__(
+        self, store: Store, snapshots: bool, jobs: int | None, client: Any, on_advance: Callable[[float], None]
+    ) -> None:
         super().__init__()
         self.store, self.ledger, self._snapshots = store, Ledger(), snapshots
         self._most_processes, self._client, self._run = jobs or cpu_count(), client, uuid.uuid4().hex
         self._local: LocalWorkers | None = None
         self._remote: DaskWorkers | None = None
-        self._bundle = Bundle()
+        self._bundle, self._mailbox, self._on_advance = Bundle(), FolderMailbox(store.folder.absolute()), on_advance
         self._tried_envs: set[str] = set()
         self.versions: set[tuple[str, str]] = set()  # each library's, in any trial that counts
         self.changed: set[str] = set()  # the inputs for which a stored trial no longer counts
@@ -58,7 +62,7 @@ class Runner(ExitStack):
         return Job(variant.trial_id(seed), label, seed, variant.settings, self._snapshots, release, self._run)
 
     def _local_workers(self, jobs_ahead: int) -> LocalWorkers:
-        self._local = self._local or self.enter_context(closing(LocalWorkers()))
+        self._local = self._local or self.enter_context(closing(LocalWorkers(self._mailbox, self._on_advance)))
         self._local.grow_to(min(self._most_processes, jobs_ahead))
         return self._local
 
@@ -69,7 +73,7 @@ class Runner(ExitStack):
             client = (
                 self.enter_context(closing(connect(self._client))) if isinstance(self._client, str) else self._client
             )
-            self._remote = self.enter_context(closing(DaskWorkers(client)))
+            self._remote = self.enter_context(closing(DaskWorkers(client, self._mailbox, self._on_advance)))
         return self._remote
 
     def _check_job(self, variant: Variant) -> Job:
@@ -122,7 +126,11 @@ class Runner(ExitStack):
                 for (variant, _), seed in zip(work, seeds, strict=True):
                     # Another run may share the folder, and have stored it meanwhile.
                     if seed is not None and self.stored(variant, seed) is None:
-                        yield self._job(variant, seed)
+                        yield replace(
+                            self._job(variant, seed),
+                            mailbox=self._workers(0).mailbox,
+                            checkpoint_seconds=CHECKPOINT_SECONDS,
+                        )
 
         count = sum(len(seeds) for _, seeds in work)
         jobs: Iterable[Job] = missing_jobs() if count else []
@@ -146,6 +154,7 @@ class Runner(ExitStack):
             self.ledger.accepts(outcome.inputs)
             self.versions.update(outcome.versions.items())
             self.store.save(outcome.id, outcome.data)
+            self._mailbox.clear(job.id)
 
 
 def _lacking(names: Iterable[str]) -> InputError:

@@ -2,9 +2,11 @@
 
 import copy
 import math
+import sys
 import warnings
 from contextlib import closing
 from itertools import pairwise
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -25,9 +27,12 @@ from sb3_ablation.agent.validation import ValidationCallback
 from sb3_ablation.envs.names import import_class
 from sb3_ablation.envs.wrapping import envs_within, time_limit_of
 from sb3_ablation.errors import InputError
+from sb3_ablation.inputs.own_code import OwnCode
 from sb3_ablation.results.format import TRAINING_COLUMNS, Snapshot, Trial, as_records
 from sb3_ablation.settings import TrialSettings, calls_in
-from sb3_ablation.training.jobs import Checked, Job
+from sb3_ablation.training.checkpoints import Checkpoints, Heartbeat
+from sb3_ablation.training.checkpoints import read_checkpoint as read_checkpoint
+from sb3_ablation.training.jobs import Checked, Job, NotResumed
 from sb3_ablation.training.logged import LoggedValues
 from sb3_ablation.training.models import build_model, seeded_env, set_weights
 from sb3_ablation.training.repeating import try_env as try_env
@@ -126,8 +131,8 @@ def evaluate_snapshots(
     return as_records(rows)
 
 
-def train(job: Job, providers: set[str]) -> tuple[Trial, dict[str, Snapshot]]:
-    """Train and evaluate. The modules that the trial is made of are added to `providers`."""
+def train(job: Job, code: OwnCode, saved: dict[str, Any] | None) -> tuple[Trial, dict[str, Snapshot]]:
+    """Train, from any checkpoint, and evaluate. The modules that the trial is made of are added to `code.providers`."""
     settings = job.settings
     with (
         private_randomness(job.seed),
@@ -136,18 +141,25 @@ def train(job: Job, providers: set[str]) -> tuple[Trial, dict[str, Snapshot]]:
         closing(seeded_env(settings, job.seed)) as validation_env,
     ):
         model, validation = build_model(settings, env, job.seed), _validation(settings, validation_env)
-        providers |= _modules_behind(env, model)
+        code.providers |= _modules_behind(env, model)
         # Validation comes first, so that it never measures an agent that has just been reset.
         callbacks, logged = [validation, *_own_callbacks(settings)], LoggedValues()
         if settings.callbacks or settings.agent_class:
             model.set_logger(logged.as_logger())
             callbacks.append(logged)
+        heartbeat = Heartbeat(job)
         if isinstance(model, AblationDQN):
             model._env_cannot_know_model = True
             budget = {"total_episodes": settings.episodes} if settings.episodes else {}  # an own `learn` may lack it
-            model.learn(settings.steps, callback=callbacks, **budget)  # type: ignore[arg-type]
+            checkpoints = Checkpoints(job, code, validation, callbacks[1:], saved)
+            callbacks += [checkpoints] * (model.device.type == "cpu")  # a GPU does not repeat to the bit anyway
+            try:
+                model.learn(settings.steps, callback=[*callbacks, heartbeat], **budget)  # type: ignore[arg-type]
+            finally:
+                if checkpoints.is_replaying and not isinstance(sys.exception(), KeyboardInterrupt):
+                    raise NotResumed
         else:
-            learn_with_stock_sb3(model, settings, callbacks)
+            learn_with_stock_sb3(model, settings, [*callbacks, heartbeat])
             validation.training_episodes = [
                 each for each in validation.training_episodes if each[0] <= model.num_timesteps
             ]

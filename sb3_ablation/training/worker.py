@@ -21,7 +21,7 @@ from sb3_ablation.inputs.ledger import present_digest, stored_id
 from sb3_ablation.inputs.own_code import OwnCode, forget_imports
 from sb3_ablation.results.format import FORMAT_VERSION, encode_trial
 from sb3_ablation.settings import SEMANTICS_VERSION
-from sb3_ablation.training.jobs import Checked, Failure, Job, Trained
+from sb3_ablation.training.jobs import Checked, Failure, Job, NotResumed, Trained
 
 # torch's random generator is global, so two trials in the threads of one Dask worker would disturb each other.
 _ONE_AT_A_TIME = threading.Lock()
@@ -103,19 +103,23 @@ def check(job: Job, bundle: Bundle | None = None) -> Checked | Failure:
         return Failure(f"{job.label} on {job.settings.env} cannot be built. {cause} ({where})", True, code.inputs)
 
 
-def train(job: Job, bundle: Bundle | None = None) -> Trained | Failure:
+def train(job: Job, bundle: Bundle | None = None, may_resume: bool = True) -> Trained | Failure:
     code = OwnCode(own_names(job.settings))
     try:
+        checkpoint = job.mailbox.load(job.id) if may_resume else None
         with _prepared(job, bundle, code) as trial:
-            done, snapshots = trial.train(job, code.providers)
+            done, snapshots = trial.train(job, code, trial.read_checkpoint(checkpoint, job))
         done.id, done.inputs, done.versions = (
             stored_id(job.id, code.inputs),
             code.inputs,
             library_versions() | code.versions,
         )
         return Trained(done.id, encode_trial(done, snapshots if job.snapshots else {}), done.inputs, done.versions)
+    except NotResumed:
+        forget_imports()  # the user's modules have seen the replay
     except (Exception, SystemExit):
         return Failure(traceback.format_exc(), inputs=code.inputs)
+    return train(job, bundle, may_resume=False)
 
 
 def call_pickled(call: bytes, bundle: bytes) -> bytes:

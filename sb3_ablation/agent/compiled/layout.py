@@ -19,6 +19,7 @@ BATCH_VECTORS = ("returns", "discounts", "weights", "predictions", "td_targets",
 BATCH_MATRICES = ("q", "target_q", "next_q", "next_target_q", "q_gradient")
 
 
+JOURNAL_LENGTH = 2**16
 _HUGE_PAGE = 2**19  # floats
 
 
@@ -84,6 +85,7 @@ def _batch_needs(agent: Any) -> Iterator[Need]:
     yield from ((agent, name, np.uint64, 1, None) for name in ("exploration_stream", "sampling_stream"))
     yield from ((batch, name, np.int64, size, None) for name in ("rows", "last_rows", "actions"))
     yield from ((batch, name, np.float32, size, None) for name in BATCH_VECTORS)
+    yield agent, "journal", np.uint32, JOURNAL_LENGTH, None
     yield batch, "masses", np.float64, size, None
     yield from (_tiles(batch, name, size, n_actions) for name in BATCH_MATRICES)
     if rows := int(agent["memo"]["stamps"]["rows"]):

@@ -193,6 +193,7 @@ OPTIMIZER = record_of(
 # A function of the user's: the address of its loop over a batch, or 0, and the numbers that it is given.
 OWN_RULE = record_of(address=int, constants=ARRAY)
 
+# `journal` is a ring of the latest actions, by step. With `replays`, they are taken from it and no update is made.
 AGENT = record_of(
     rule=RULE,
     clock=CLOCK,
@@ -208,6 +209,8 @@ AGENT = record_of(
     sampling_stream=ARRAY,
     observation=ARRAY,
     next_observation=ARRAY,
+    journal=ARRAY,
+    replays=bool,
 )
 
 

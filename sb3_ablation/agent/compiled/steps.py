@@ -9,7 +9,7 @@ from sb3_ablation.agent.compiled.network import forward
 from sb3_ablation.agent.compiled.observations import set_input, store_observation
 from sb3_ablation.agent.compiled.optimizers import refresh_target
 from sb3_ablation.agent.compiled.q_rows import best_action, row_of
-from sb3_ablation.agent.compiled.records import integers, matrix, words
+from sb3_ablation.agent.compiled.records import indices, integers, matrix, words
 from sb3_ablation.agent.compiled.replay import Sampling, prioritise_newest, remember
 from sb3_ablation.agent.compiled.schedule import (
     BUDGET_SPENT,
@@ -49,14 +49,22 @@ def evaluate(agent: Record, observation: Record) -> int:
 
 
 @inlined
+def _in_journal(agent: Record) -> np.uint64:
+    return np.uint64(agent.clock.steps & (agent.journal.rows - 1))
+
+
+@inlined
 def _act(agent: Record) -> int:
     """A driver that collects for itself gets the random action, or -1 if it should be greedy."""
     action = explore(words(agent.exploration_stream), acting_epsilon(agent.rule, agent.clock), agent.rule.n_actions)
+    if agent.replays:
+        return indices(agent.journal)[_in_journal(agent)]
     return evaluate(agent, agent.observation) if action < 0 and agent.rule.collects else action
 
 
 @inlined
 def _store_and_count(agent: Record) -> int:
+    indices(agent.journal)[_in_journal(agent)] = agent.transition.action
     if agent.rule.collects:
         forget_row(agent.memo, agent.clock.position)
         remember(agent)
@@ -98,6 +106,8 @@ def proceed(agent: Record) -> int:
             return _leave_to_caller(agent, Stage.END_ROLLOUT)
         if done == Stage.END_ROLLOUT:  # a callback may have changed the settings
             clock.updates_due = updates_after_rollout(rule, clock)
+        if agent.replays:
+            clock.updates_due = 0
         if done < Stage.UPDATE and clock.updates_due:
             if in_python & Stage.UPDATE:
                 return _leave_to_caller(agent, Stage.UPDATE)

@@ -69,6 +69,8 @@ class Session:
         learner, model = self._learner, self._model
         callbacks = list(within(self._callback))
         members = [each for each in callbacks if not is_plain_list(each)]
+        if learner.agent["replays"]:  # the others would see an untrained network, and might store it
+            members = [each for each in members if getattr(each, "follows_replay", False)]
         self._pausing: list[Any] = list(filter(only_pauses, members))
         others = [each for each in members if not only_pauses(each)]
         self._per_step: BaseCallback | None = others[0] if others else None

@@ -25,6 +25,8 @@ class VectorDriver(Driver):
     def _choose_actions(self) -> np.ndarray:
         """One coin decides for all the environments, as in SB3. The kernels have tossed it."""
         model, learner, first = self.model, self.learner, self._action[0]
+        if learner.agent["replays"]:
+            return np.array([first])
         if self._by_predict and model.num_timesteps >= model.learning_starts:
             assert model._last_obs is not None
             return model.predict(model._last_obs, deterministic=False)[0]
@@ -67,5 +69,5 @@ class VectorDriver(Driver):
         if buffer.pos == expected:  # any other move is a change that the learner will notice
             self.learner.counters.read_buffer()
         self.ended = infos, dones
-        write_transition(self._transition, 0, 0, 0.0, np.count_nonzero(dones), False)
+        write_transition(self._transition, 0, step[0].item(0), 0.0, np.count_nonzero(dones), False)
         self.learner.notice_changes(in_network=self._stores_its_own_way)
