@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from custom_policies.minatar import ChannelsFirst
-from sb3_ablation import ValidationCallback
+from sb3_ablation import InputError, ValidationCallback
 from sb3_ablation.agent.compiled.layers import kinds
 
 PUBLISHED = {
@@ -238,3 +238,26 @@ def test_images(shape, normalised):
     model.learn(1, validation)
     expected = model.q_net(model.policy.obs_to_tensor(image)[0]).max().item()
     assert validation.history[-1]["q_one"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_large_convolutions_are_left_to_torch(monkeypatch):
+    def path(batch_size):
+        return (
+            small(Noise(spaces.Box(0, 255, (4, 84, 84), np.uint8)), "CnnPolicy", batch_size=batch_size)
+            .learn(1)
+            .training_path
+        )
+
+    assert path(32).network == "compiled" and "large" in path(64).reason
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    assert path(32).network == "torch"
+
+
+def test_a_forward_that_is_replaced_in_mid_run_is_not_missed():
+    keywords = written_as(lambda self, x: self.cnn(x))
+
+    def replace(callback):
+        keywords["features_extractor_class"].forward = lambda self, x: self.cnn(x).tanh()
+
+    with pytest.raises(InputError, match="did not follow"):
+        small(board(), policy_kwargs=keywords).learn(30, EveryStep(replace))

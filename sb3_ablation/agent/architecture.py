@@ -59,6 +59,8 @@ _OPTIONS = {
 }
 # With less, the zeros that pad the kernels' buffers would be divided by zero.
 _SMALLEST_EPSILON = 1e-12
+# The multiplications of a batch in its convolutions, up to which the kernels beat torch.
+_MOST_BESIDE_ONE_CORE, _MOST_BESIDE_MANY_CORES = 300e6, 20e6
 GLOBAL_HOOKS = [
     hooks
     for module in (nn.modules.module, optimizer_module)
@@ -72,6 +74,16 @@ class Architecture:
     online: list[Layer]
     target: list[Layer]
     scales_pixels: bool  # SB3 divides images by 255
+
+    def forms(self) -> list[dict[str, Any]]:
+        return [each.form() for each in self.online]
+
+    def require_faster(self, batch_size: int, beside_gpu: bool = False) -> None:
+        """By limits that `make bench` checks, and not by a timing here, which would let one seed give two runs."""
+        sizes = [each.geometry for each in self.online if each.kind is CONVOLUTION]
+        work = batch_size * sum(each.depth * each.positions * each.lanes for each in sizes)
+        if work > (_MOST_BESIDE_MANY_CORES if beside_gpu or torch.get_num_threads() > 1 else _MOST_BESIDE_ONE_CORE):
+            raise NotCompilable("the convolutions are large enough for torch to be as fast")
 
 
 def _traced_layers(network: Any, shape: tuple[int, ...]) -> list[Layer]:

@@ -50,7 +50,7 @@ class CompiledNetwork:
         self._agent, self._address, self._lend = records[0], records.ctypes.data, Lender()
         self.layers = np.zeros(len(architecture.online), LAYER)
         self.loans, self._has_other_tensors = Loans(partial(self._kernels.settle, self._address)), False
-        self.layout = self.layers, architecture.online
+        self.layout, self.forms = (self.layers, architecture.online), architecture.forms()
         self._parameters = [tensor for *_, tensor in _each_tensor(architecture.online)]
         self._allocate_slots()
         self._bind_parameters()

@@ -47,12 +47,12 @@ class AblationDQN(SwitchedDQN):
         return {**vars(self), "_learner": None}  # a copy must not train through the original's addresses
 
     def _setup_model(self) -> None:
-        # The kernels on a CPU outrun torch on a GPU, so "auto" takes a GPU only for what they cannot run.
+        # The kernels on a CPU outrun torch on a GPU, so "auto" takes a GPU only for what they cannot run, or is large.
         chosen_device = self.device
         if self._device_is_auto:
             self.device = torch.device("cpu")
         super()._setup_model()
-        if self.device != chosen_device and why_torch(self):
+        if self.device != chosen_device and why_torch(self, beside_gpu=True):
             assert self.replay_buffer is not None
             self.device = self.replay_buffer.device = chosen_device
             super()._setup_model()

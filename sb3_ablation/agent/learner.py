@@ -24,7 +24,6 @@ from sb3_ablation.agent.routes import (
     has_plain_buffer,
     schedule_parts,
     why_model_needs_torch,
-    why_torch,
 )
 from sb3_ablation.agent.snapshots import Snapshot, Watched
 from sb3_ablation.agent.switched import SwitchedDQN
@@ -107,6 +106,7 @@ class Learner:
             if reason := why_model_needs_torch(model):
                 raise NotCompilable(reason)
             architecture = read_architecture(model.policy, self._first_batch_size)
+            architecture.require_faster(self._first_batch_size)
             if viewed:
                 raise NotCompilable("something else holds a view of the weights")
         except NotCompilable as reason:
@@ -157,7 +157,13 @@ class Learner:
             return
         has_changed = self.compiled.has_changed()
         with self.compiled.loans.unguarded():
-            reason, are_in_place = why_torch(self.model), self.compiled.loans.are_in_place()
+            reason, are_in_place = why_model_needs_torch(self.model), self.compiled.loans.are_in_place()
+            try:
+                has_changed |= (
+                    read_architecture(self.model.policy, self._first_batch_size).forms() != self.compiled.forms
+                )
+            except NotCompilable as error:
+                reason = reason or str(error)
         if reason or has_changed or not are_in_place:
             raise InputError(
                 f"The model was changed while it trained, in a way that the compiled network did not follow: "

@@ -101,11 +101,11 @@ def why_model_needs_torch(model: SwitchedDQN) -> str:
     return ""
 
 
-def why_torch(model: SwitchedDQN) -> str:
+def why_torch(model: SwitchedDQN, beside_gpu: bool = False) -> str:
     """The reason why the network cannot be compiled, or nothing if it can."""
     try:
         if not (reason := why_model_needs_torch(model)):
-            read_architecture(model.policy)
+            read_architecture(model.policy, model.batch_size).require_faster(model.batch_size, beside_gpu)
     except NotCompilable as error:
         return str(error)
     return reason

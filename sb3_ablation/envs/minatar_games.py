@@ -1,8 +1,11 @@
 """What MinAtar's games need. The package is GPL, so it is optional and none of its code is here."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
 
 import gymnasium as gym
 
@@ -14,12 +17,25 @@ def is_named(env: str) -> bool:
     return env.rpartition(":")[2].startswith("MinAtar/")
 
 
+@contextmanager
+def _seaborn_deferred() -> Iterator[None]:
+    """MinAtar imports it only to draw, and it would cost each worker 100 MB and a second."""
+    stand_in = ModuleType("seaborn")
+    vars(stand_in)["color_palette"] = lambda *args: import_module("seaborn").color_palette(*args)
+    sys.modules.setdefault("seaborn", stand_in)
+    try:
+        yield
+    finally:
+        if sys.modules["seaborn"] is stand_in:
+            del sys.modules["seaborn"]
+
+
 def register_for(env: str) -> None:
-    """Only when one is named, since the package takes a second to import."""
     if not is_named(env) or "MinAtar/Breakout-v0" in gym.registry:
         return
     try:
-        from minatar.gym import register_envs
+        with _seaborn_deferred():
+            from minatar.gym import register_envs
     except ImportError:
         raise InputError(
             f"env: {env} needs MinAtar. Install it with `pip install minatar`, or the extra `minatar`."

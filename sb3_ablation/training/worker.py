@@ -3,6 +3,7 @@
 import gc
 import pickle
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -104,11 +105,13 @@ def check(job: Job, bundle: Bundle | None = None) -> Checked | Failure:
 
 
 def train(job: Job, bundle: Bundle | None = None, may_resume: bool = True) -> Trained | Failure:
-    code = OwnCode(own_names(job.settings))
+    code, started = OwnCode(own_names(job.settings)), time.monotonic()
     try:
         checkpoint = job.mailbox.load(job.id) if may_resume else None
         with _prepared(job, bundle, code) as trial:
             done, snapshots = trial.train(job, code, trial.read_checkpoint(checkpoint, job))
+        if time.monotonic() - started > 1:  # or its buffer, which is in a cycle, could outlast the next one's filling
+            gc.collect()
         done.id, done.inputs, done.versions = (
             stored_id(job.id, code.inputs),
             code.inputs,
