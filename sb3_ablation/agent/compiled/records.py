@@ -127,7 +127,7 @@ _CONVOLUTION = {
     **dict.fromkeys(("places", "origins", "window", "sum_rows", "weight_rows", "filters"), ARRAY),
     **dict.fromkeys(("tap_weights", "tap_sums", "nonzeros"), ARRAY),
     **dict.fromkeys(("tap_words", "tap_bits", "sources", "keys", "patches", "slots"), ARRAY),
-    **dict.fromkeys(("first_patches", "patch_of", "members", "was_active"), ARRAY),
+    **dict.fromkeys(("first_patches", "patch_of", "members", "flags", "was_active"), ARRAY),
     **dict.fromkeys(("frame", "frame_delta", "sums", "sums_delta", "by_channel"), ARRAY),
 }
 

@@ -26,6 +26,7 @@ from sb3_ablation.agent.compiled.simd import (
     rectify,
     store,
     totals_of_tile,
+    transpose_tile,
     where_above,
     zeros,
 )
@@ -36,12 +37,20 @@ _TOGETHER = 4  # positions whose shares are added at once
 
 
 def _scratch(layer: Layer, rows: int) -> Shapes:
-    return {"sums": (rows * _TOGETHER, min(layer.units, 128)), "sums_delta": (rows * layer.geometry.lanes, LANES)}
+    return {
+        "sums": (rows * _TOGETHER, min(layer.units, 128)),
+        "input_transposed": (layer.geometry.lanes, rows),
+        "sums_delta": (rows * layer.geometry.lanes, LANES),
+    }
 
 
 def _counts(layer: Layer, rows: int) -> Shapes:
     members = rows * layer.geometry.positions, -(-rows // BLOCK)
-    return shared_counts(layer, rows) | {"was_active": (-(-layer.fan_in // BLOCK), 1), "members": members}
+    return shared_counts(layer, rows) | {
+        "was_active": (-(-layer.fan_in // BLOCK), 1),
+        "members": members,
+        "flags": (members[1] * BLOCK, 1),
+    }
 
 
 def _forward_strip(width: int) -> Any:
@@ -89,7 +98,7 @@ def _backward_strip(width: int) -> Any:
             matrix(layer.sums_delta),
         )
         weights, gradients, lanes = matrix(layer.online.weights), matrix(layer.gradient.weights), layer.lanes
-        firsts, members = integers(layer.first_patches), integer_matrix(layer.members)
+        firsts, members, flags = integers(layer.first_patches), integer_matrix(layer.members), integers(layer.flags)
         first, count = firsts[position], firsts[position + 1] - firsts[position]
         for patch in range(count):
             running = zeros(width)
@@ -103,15 +112,14 @@ def _backward_strip(width: int) -> Any:
             channel, channels = lowest_bit(channels), channels & (channels - 1)
             k = channel * (len(firsts) - 1) + position
             line, gradient = load(weights, k, at, width), zeros(width)
-            for patch in range(count):
-                derivative, part = load(summed, patch, 0, width), patch * lanes + channel
-                gradient = multiply_add(element(inputs, first + patch, channel), derivative, gradient)
-                store(
-                    parts,
-                    part,
-                    0,
-                    folded_product(derivative, line, load(parts, part, 0, LANES) if at else zeros(LANES)),
-                )
+            for start in range(0, count, BLOCK):
+                remaining = flags[np.uint64(start + channel)]
+                while remaining:
+                    patch, remaining = start + lowest_bit(remaining), remaining & (remaining - 1)
+                    derivative, part = load(summed, patch, 0, width), patch * lanes + channel
+                    gradient = multiply_add(element(inputs, first + patch, channel), derivative, gradient)
+                    earlier = load(parts, part, 0, LANES) if at else zeros(LANES)
+                    store(parts, part, 0, folded_product(derivative, line, earlier))
             store(gradients, k, at, gradient)
             integers(layer.active)[np.uint64(k // BLOCK)] |= 1 << (k & (BLOCK - 1))
 
@@ -140,6 +148,22 @@ def _flag_members(layer: Record, rows: int) -> None:
             members[np.uint64(patch_of[position, row]), np.uint64(row // BLOCK)] |= 1 << (row & (BLOCK - 1))
 
 
+@inlined
+def _flag_inputs(layer: Record, first: int, count: int) -> int:
+    """For each channel, the patches of a position in which it is not zero. It returns the channels that have any."""
+    transposed, flags, channels = matrix(layer.input_transposed), integers(layer.flags), 0
+    for column in range(0, layer.lanes, LANES):
+        for row in range(0, count, LANES):
+            transpose_tile(matrix(layer.input)[first:], row, column, transposed)
+    for start in range(0, count, BLOCK):
+        for channel in range(layer.channels):
+            flags[np.uint64(start + channel)] = bits = nonzero_in_block(
+                transposed, channel, start, min(BLOCK, count - start)
+            )
+            channels |= np.int64(bits != 0) << channel
+    return channels
+
+
 def _backward(layer: Record, rows: int, _agent: Record) -> None:
     values, parts, firsts = matrix(layer.input), matrix(layer.sums_delta), integers(layer.first_patches)
     active, width, lanes = integers(layer.active), layer.delta.columns, layer.lanes
@@ -147,9 +171,8 @@ def _backward(layer: Record, rows: int, _agent: Record) -> None:
         integers(layer.was_active)[block], active[block] = active[block], 0
     _flag_members(layer, rows)
     for position in range(len(firsts) - 1):
-        first, end, channels = firsts[position], firsts[position + 1], 0
-        for patch in range(first, end):
-            channels |= nonzero_in_block(values, patch, 0, layer.channels)
+        first, end = firsts[position], firsts[position + 1]
+        channels = _flag_inputs(layer, first, end - first)
         for at in range(0, width - width % _WIDE, _WIDE):
             _backward_wide(layer, rows, position, channels, at)
         for at in range(width - width % _WIDE, width, _NARROW):

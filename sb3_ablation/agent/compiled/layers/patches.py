@@ -19,6 +19,7 @@ from sb3_ablation.agent.compiled.simd import LANES, element, load, lowest_bit, m
 # A patch's key has a bit for each of its values, in two words. A third sets apart an observation that is not binary.
 _WORDS = 2
 _SLOT_BITS = 10
+_USUAL_VALUES = 3  # few patches have more, so taking this many blindly spares a mispredicted branch
 
 
 def suits(convolution: Layer, dense: Layer) -> bool:
@@ -100,6 +101,10 @@ def _forward(layer: Record, parameters: Record, rows: int, _q: Record) -> None:
             for patch in range(firsts[position], firsts[position + 1]):
                 known = patches[np.uint64(patch)]
                 summed, low, high = bias, known[0], known[1]
+                for _ in range(_USUAL_VALUES):
+                    is_there = (low | high) != 0
+                    line, value, low, high = _next_value(layer, position, known[3], low | (not is_there), high)
+                    summed = multiply_add(value * np.float32(is_there), load(weights, line, at, LANES), summed)
                 while low | high:
                     line, value, low, high = _next_value(layer, position, known[3], low, high)
                     summed = multiply_add(value, load(weights, line, at, LANES), summed)
