@@ -4,16 +4,20 @@ import platform
 from llvmlite.binding import get_host_cpu_name
 from loky import cpu_count
 
-from benchmarks import commands, steps
+from benchmarks import commands, steps, workloads
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks", description="Prints Markdown tables. Use a quiet machine."
 )
 parser.add_argument("--jax", metavar="PYTHON", help="the Python of an environment with jax-requirements.txt")
-parser.add_argument("parts", nargs="*", help="any of peers, switches, untuned and commands; all by default")
+parser.add_argument(
+    "parts", nargs="*", help="any of peers, convolutions, late, switches, untuned and commands; all by default"
+)
 arguments = parser.parse_args()
 parts = {
-    "peers": lambda: steps.against_peers(arguments.jax),
+    "peers": lambda: steps.against_peers(workloads.AGAINST_PEERS, arguments.jax),
+    "convolutions": lambda: steps.against_peers(workloads.CONVOLUTIONS, arguments.jax),
+    "late": steps.late,
     "switches": steps.switches,
     "untuned": steps.untuned,
     "commands": commands.commands,

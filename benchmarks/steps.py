@@ -5,12 +5,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import psutil
 
-from benchmarks.workloads import AGAINST_PEERS, SWITCHES, UNTUNED, S, Workload
+from benchmarks.workloads import LATE, SWITCHES, UNTUNED, S, Workload
 
 Row = dict[str, str]
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
@@ -36,13 +37,23 @@ def _time(workload: Workload, repeats: int = 5, **variables: str) -> dict[str, A
         "callback": workload.callback,
         "n_envs": workload.n_envs,
         "repeats": repeats,
+        "untimed_steps": workload.untimed_steps,
     }
     return _run(sys.executable, "time_sb3", arguments, **variables)
 
 
+def _for_stock(workload: Workload) -> dict[str, Any]:
+    """Stock SB3 takes another optimiser only through the policy, and has no delay of epsilon."""
+    name = {"sgd": "SGD", "rmsprop": "RMSprop"}.get(workload.settings["agent"]["optimizer"])
+    through_policy = {"optimizer": "adam", "policy_kwargs.optimizer_class": f"torch.optim.{name}"} if name else {}
+    return through_policy | {"exploration_delay_steps": 0}
+
+
 def _time_stock(workload: Workload) -> dict[str, Any]:
     steps = workload.settings["steps"]
-    return _time(workload.changed(engine="sb3", steps=steps if steps <= LONGEST_STOCK_RUN else 5000), repeats=3)
+    steps = min(steps, workload.untimed_steps + 500) if workload.untimed_steps else steps
+    stock = workload.changed(engine="sb3", steps=steps if steps <= LONGEST_STOCK_RUN else 5000, **_for_stock(workload))
+    return _time(stock, repeats=3)
 
 
 def _learning(workload: Workload, found: dict[str, Any], ours: dict[str, Any]) -> str:
@@ -54,16 +65,18 @@ def _learning(workload: Workload, found: dict[str, Any], ours: dict[str, Any]) -
     return f"{found['q']:.1f}" + ("" if expected is None else f" of {expected:.1f}")
 
 
-def against_peers(jax_python: str | None) -> Iterator[Row]:
-    for name, workload in AGAINST_PEERS.items():
+def against_peers(workloads: Mapping[str, Workload], jax_python: str | None) -> Iterator[Row]:
+    for name, workload in workloads.items():
         with tempfile.TemporaryDirectory() as empty_cache:  # once, to show the first compile
             ours = _time(workload, **{"SB3_ABLATION_CACHE": empty_cache} if name == "S" else {})  # type: ignore[arg-type]
         contestants = {f"ours ({ours['path']})": ours}
         if workload.settings["steps"] <= LONGEST_STOCK_RUN:
             contestants["SB3"] = _time_stock(workload)
-        for seeds in workload.jax_seeds if jax_python else ():
-            arguments = {"settings": workload.settings, "seeds": seeds, "repeats": 3}
-            contestants[f"rejax, seeds: {seeds}"] = _run(str(jax_python), "time_jax", arguments)
+        peers = ("rejax", "time_jax", workload.jax_seeds), ("whole JAX", "time_whole_jax", workload.whole_jax_seeds)
+        for peer, module, counts in peers if jax_python else ():
+            for seeds in counts:
+                arguments = {"settings": workload.settings, "seeds": seeds, "repeats": 3}
+                contestants[f"{peer}, seeds: {seeds}"] = _run(str(jax_python), module, arguments)
         for who, found in contestants.items():
             yield {
                 "Work": name,
@@ -73,8 +86,20 @@ def against_peers(jax_python: str | None) -> Iterator[Row]:
                 "Start-up, s": f"{found['startup']:.1f}",
                 "Compile or load, s": f"{found['compile']:.1f}",
                 "Q": _learning(workload, found, ours),
-                "Greedy return": f"{found['return']:.0f}",
+                "Greedy return": f"{found['return']:.0f}" if "return" in found else "",
             }
+
+
+def late() -> Iterator[Row]:
+    """Denormal numbers in the optimiser's state would slow the end of a run."""
+    for name, workload in LATE.items():
+        early = _time(workload.changed(steps=workload.untimed_steps + 20_000), repeats=1)
+        last = _time(replace(workload, untimed_steps=workload.settings["steps"] - 20_000), repeats=1)
+        yield {
+            "Work": name,
+            "First steps, us": f"{early['microseconds']:.1f}",
+            "Last steps, us": f"{last['microseconds']:.1f}",
+        }
 
 
 def switches() -> Iterator[Row]:
@@ -92,9 +117,7 @@ def switches() -> Iterator[Row]:
 def untuned() -> Iterator[Row]:
     for name, workload in UNTUNED.items():
         ours = _time(workload, repeats=3)["microseconds"]
-        # Stock SB3 takes another optimiser only through the policy.
-        plain = workload.changed(optimizer="adam", **{"policy_kwargs.optimizer_class": "torch.optim.SGD"})
-        stock = _time_stock(plain if workload.settings["agent"]["optimizer"] == "sgd" else workload)["microseconds"]
+        stock = _time_stock(workload)["microseconds"]
         yield {
             "S with": name,
             "Ours, us": f"{ours:,.1f}",

@@ -27,7 +27,7 @@ class CountEpisodes(BaseCallback):
         return True
 
 
-def main(settings: dict, callback: bool, n_envs: int, repeats: int) -> dict:
+def main(settings: dict, callback: bool, n_envs: int, repeats: int, untimed_steps: int) -> dict:
     torch.set_num_threads(1)
     torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports half of torch
     imported = time.perf_counter()
@@ -41,15 +41,17 @@ def main(settings: dict, callback: bool, n_envs: int, repeats: int) -> dict:
     for seed in range(repeats):
         env = make_vec_env(lambda: make_env(trial), n_envs) if n_envs > 1 else make_env(trial)
         model = build_model(trial, env, seed)  # type: ignore[arg-type]
-        before = time.perf_counter()
-        model.learn(trial.steps, CountEpisodes() if callback else None)
-        microseconds = 1e6 * (time.perf_counter() - before) / model.num_timesteps
+        if untimed_steps:
+            model.learn(untimed_steps)
+        before, (first_step, first_update) = time.perf_counter(), (model.num_timesteps, model._n_updates)
+        model.learn(trial.steps - first_step, CountEpisodes() if callback else None, reset_num_timesteps=not first_step)
+        microseconds = 1e6 * (time.perf_counter() - before) / (model.num_timesteps - first_step)
         measured = Player(model, make_env(trial.model_copy(update={"max_episode_steps": 500}))).measure(3, 0.0, [seed])
         rows.append((microseconds, measured["start_q"], measured["return"]))
     ours = isinstance(model, AblationDQN)
     return {
         **dict(zip(("microseconds", "q", "return"), np.median(rows, axis=0).tolist(), strict=True)),
-        "updates_per_step": model._n_updates / model.num_timesteps,
+        "updates_per_step": (model._n_updates - first_update) / (model.num_timesteps - first_step),
         "startup": imported - started,
         "compile": compile_seconds if ours else 0,
         "path": "{}, {}".format(*model.training_path[:2]) if ours else "",  # type: ignore[attr-defined]

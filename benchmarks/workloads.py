@@ -1,6 +1,6 @@
 """The work that is timed. A workload is a trial's settings, and what a grid cannot say."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sb3_ablation import load_grid
@@ -14,7 +14,9 @@ class Workload:
     step_reward: float | None = None  # where it is constant, the Q that a learner must reach is known
     callback: bool = False
     n_envs: int = 1
-    jax_seeds: tuple[int, ...] = field(default=())
+    jax_seeds: tuple[int, ...] = ()  # rejax's
+    whole_jax_seeds: tuple[int, ...] = ()
+    untimed_steps: int = 0
 
     def changed(self, **changes: Any) -> "Workload":
         settings = TrialSettings.parse(override(self.settings, as_layer(changes)))
@@ -50,9 +52,43 @@ _ATARI = {
     "agent": {"policy": "CnnPolicy", "buffer_size": 1000},
 }
 
+M = Workload(
+    _from_grid("minatar", env="MinAtar/Breakout-v0", steps=9000), whole_jax_seeds=(1, 2, 4), untimed_steps=5000
+)
+M1 = M.changed(replay=False, steps=15_000)
+
+
+def _dense(shape: list[int], filters: list[int], steps: int) -> Workload:
+    keywords = {
+        "features_extractor_class": "benchmarks.networks:Convolutions",
+        "features_extractor_kwargs": {"filters": filters},
+    }
+    agent = {"policy_kwargs": keywords | {"net_arch": [128]}, "train_freq": 1, "buffer_size": 1000}
+    settings = {
+        "env": "benchmarks.networks:Static-v0",
+        "env_kwargs": {"shape": shape},
+        "steps": 100 + steps,
+        "agent": agent,
+    }
+    return Workload(settings, untimed_steps=100).changed()
+
+
+CONVOLUTIONS = {
+    "M": M,
+    "M1": M1,
+    **{
+        f"M on {game}": replace(M.changed(env=f"MinAtar/{game}-v0"), whole_jax_seeds=(1, 2))
+        for game in ("Asterix", "Freeway", "Seaquest", "SpaceInvaders")
+    },
+    "Two convolutions on dense input": _dense([4, 10, 10], [16, 32], 500),
+    "The largest that is compiled": _dense([3, 16, 16], [64, 96], 50),
+    "CnnPolicy on Pong": Workload(_ATARI).changed(),
+}
+LATE = {"M": M.changed(steps=1_000_000), "M1": M1.changed(steps=1_000_000)}
+
 AGAINST_PEERS = {
-    "S": replace(S, jax_seeds=(1, 10)),
-    "S1": replace(S.changed(replay=False), jax_seeds=(1, 10, 100)),
+    "S": replace(S, jax_seeds=(1, 10), whole_jax_seeds=(1, 10)),
+    "S1": replace(S.changed(replay=False), jax_seeds=(1, 10, 100), whole_jax_seeds=(10, 100)),
     "Z": replace(Z, jax_seeds=(1, 10)),
     "Z until the buffer is full": replace(Z.changed(steps=50_000), step_reward=None, jax_seeds=(1,)),
     "SB3's defaults": SB3_DEFAULTS,
@@ -69,7 +105,6 @@ AGAINST_PEERS = {
         }
     ),
     "A torch policy (Softsign)": _SHORT.changed(**{"policy_kwargs.activation_fn": "Softsign"}),
-    "CnnPolicy on Pong": Workload(_ATARI).changed(),
     "Four environments": replace(_SHORT.changed(steps=6000), n_envs=4),
 }
 

@@ -1,6 +1,7 @@
 """A stored agent at play, as a GIF; and its values and actions over a two-dimensional state."""
 
 import os
+import warnings
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -137,7 +138,9 @@ def play_trial(
     with (
         closing(seeded_env(settings, trial.seed, **{"render_mode": "rgb_array"} if can_render else {})) as stage,
         report_style(),
+        warnings.catch_warnings(),
     ):
+        warnings.filterwarnings("ignore", ".*WARN: (No render fps|RGB-array rendering)")  # both are provided for
         player, space = Player(model, stage), stage.observation_space
         player.wrapper_state = stored.wrapper_state
         _write_gif(player, stage, trial.seed, title, gif)

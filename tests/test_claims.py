@@ -5,8 +5,9 @@ import pytest
 from folders import made_up
 
 from sb3_ablation import load_results
+from sb3_ablation.analysis.claims import FAILS, HOLDS, INCONCLUSIVE
 from sb3_ablation.analysis.tasks import tasks_of
-from sb3_ablation.studies.lang2019.claims import FAILS, HOLDS, INCONCLUSIVE, judge_claims
+from sb3_ablation.studies.lang2019.claims import judge_claims
 from sb3_ablation.studies.lang2019.early_peak import explain_early_peak
 from sb3_ablation.studies.lang2019.protocol import arms_in
 

@@ -12,12 +12,12 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from sb3_ablation.analysis import bootstrap, curves, scores
+from sb3_ablation.analysis.claims import FAILS, Condition, judge
 from sb3_ablation.analysis.effects import effects
 from sb3_ablation.analysis.inference import holm, location, share, t_test
 from sb3_ablation.analysis.numbers import show_number
 from sb3_ablation.results.format import VariantEntry, as_records
 from sb3_ablation.results.runs import VariantRuns
-from sb3_ablation.studies.lang2019.claims import FAILS, Condition, judge
 
 STATISTICS = [
     (bootstrap.pooled_iqm, metrics.aggregate_iqm),

@@ -29,7 +29,7 @@ class Curve:
     median_end: float = np.inf  # past it, most runs only repeat their last value
 
 
-def _series(trial: Trial, name: str, axis: str) -> tuple[np.ndarray, np.ndarray]:
+def _series(trial: Trial, name: str, axis: str, window: int) -> tuple[np.ndarray, np.ndarray]:
     if name in (trial.validations.dtype.names or ()) and is_extra(name):
         readings = trial.validations[np.isfinite(trial.validations[name])]
         return readings[axis], readings[name]
@@ -37,33 +37,37 @@ def _series(trial: Trial, name: str, axis: str) -> tuple[np.ndarray, np.ndarray]
         return column(trial.validations, axis), column(trial.validations, name)
     returns = column(trial.training, "return")
     episodes = np.arange(1, len(returns) + 1)
-    sums = np.convolve(returns, np.ones(LAST_TRAINING_EPISODES))[: len(returns)] if len(returns) else returns
-    return episodes if axis == "episode" else trial.training["step"], sums / np.minimum(
-        episodes, LAST_TRAINING_EPISODES
-    )
+    sums = np.convolve(returns, np.ones(window))[: len(returns)] if len(returns) else returns
+    return episodes if axis == "episode" else trial.training["step"], sums / np.minimum(episodes, window)
 
 
 def _latest(positions: np.ndarray, values: np.ndarray, x: np.ndarray) -> np.ndarray:
     return values[np.searchsorted(positions, x, "right") - 1]
 
 
-def aligned(variant: VariantRuns, name: str, axis: str) -> tuple[np.ndarray, np.ndarray, float] | None:
+def aligned(
+    variant: VariantRuns, name: str, axis: str, window: int = LAST_TRAINING_EPISODES
+) -> tuple[np.ndarray, np.ndarray, float] | None:
     """Common positions, each run's value there by ALIGNMENT_RULE, and the median end; None if no run measured it."""
-    series = [pair for trial in variant.trials if all(map(len, pair := _series(trial, name, axis)))]
+    series = [pair for trial in variant.trials if all(map(len, pair := _series(trial, name, axis, window)))]
     if not series:
         return None
     first = max(positions[0] for positions, _ in series)
     x = np.unique(np.concatenate([positions for positions, _ in series]))
     x = x[x >= first]
-    if len(x) > MOST_POINTS:  # evenly by rank, so that a short early peak keeps its detail
+    if len(x) > MOST_POINTS and name == "training":  # short early episodes would take most of the points
+        x = np.linspace(x[0], x[-1], MOST_POINTS)
+    elif len(x) > MOST_POINTS:  # evenly by rank, so that a short early peak keeps its detail
         x = x[np.linspace(0, len(x) - 1, MOST_POINTS).round().astype(int)]
     table = np.stack([_latest(positions, values, x) for positions, values in series], axis=1).astype(float)
     return x, table, float(np.median([positions[-1] for positions, _ in series]))
 
 
-def curve(variant: VariantRuns, name: str, axis: str, centre: str = "iqm") -> Curve | None:
+def curve(
+    variant: VariantRuns, name: str, axis: str, centre: str = "iqm", window: int = LAST_TRAINING_EPISODES
+) -> Curve | None:
     """`centre` is "iqm", with a bootstrap band; "mean", with two standard errors; or "bare", the IQM alone."""
-    if (found := aligned(variant, name, axis)) is None:
+    if (found := aligned(variant, name, axis, window)) is None:
         return None
     x, values, median_end = found
     nothing, few = np.full(len(x), np.nan), values.shape[1] < MIN_RUNS

@@ -43,6 +43,21 @@ def location(values: np.ndarray, level: float = LEVEL) -> Estimate:
     return Estimate(float(ordered[runs // 2]), float(low), float(high))
 
 
+def ratio(above: np.ndarray, below: np.ndarray) -> Estimate:
+    """Of the means of paired samples, with Fieller's interval. It has none unless the lower mean is surely not 0."""
+    if not below.mean():
+        return Estimate(math.nan)
+    value, runs = float(above.mean() / below.mean()), len(above)
+    if runs < MIN_RUNS:
+        return Estimate(value)
+    means = np.array([above.mean(), below.mean()])
+    (c, b), (_, a) = (
+        np.outer(means, means) - special.stdtrit(runs - 1, (1 + LEVEL) / 2) ** 2 * np.cov(above, below) / runs
+    )
+    reach = math.sqrt(max(b * b - a * c, 0))
+    return Estimate(value, (b - reach) / a, (b + reach) / a) if a > 0 else Estimate(value)
+
+
 def seeds_for(reach: float, runs: int, wanted_reach: float) -> int:
     """About how many runs would narrow a t interval to `wanted_reach` on each side. It is always more than `runs`."""
     deviation, needed = reach * math.sqrt(runs) / special.stdtrit(runs - 1, (1 + LEVEL) / 2), float(runs)

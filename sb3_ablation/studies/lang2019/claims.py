@@ -1,36 +1,20 @@
-"""The post's claims as tests.
-
-A claim is a list of conditions, each a score per seed and the range that its mean must lie in. It holds if every
-interval lies inside its range, does not hold if one lies wholly outside, and is otherwise inconclusive.
-"""
+"""The post's claims as tests."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
 
 from sb3_ablation.analysis import scores
-from sb3_ablation.analysis.effects import by_seed
-from sb3_ablation.analysis.inference import location
-from sb3_ablation.analysis.numbers import LEVEL, Estimate
+from sb3_ablation.analysis.claims import Claim, Condition, judge, paired
 from sb3_ablation.envs.facts import FACTS
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.runs import VariantRuns
 from sb3_ablation.studies.lang2019.protocol import INTERVALS, Arm
 
-HOLDS, FAILS, INCONCLUSIVE = "holds", "does not hold", "inconclusive"
 LEARNS, NO_DIFFERENCE, BOUND, EARLY_EPISODES = 100, 50, 5, 50
 _LAGGED = INTERVALS[1:]
-
-
-class Condition(NamedTuple):
-    name: str
-    values: np.ndarray
-    low: float = -math.inf
-    high: float = math.inf
 
 
 class _MissingArm(Exception):
@@ -45,11 +29,9 @@ class _Data:
         """A row per arm, and a column per seed that all of them have."""
         if any(arm not in self._arms for arm in arms):
             raise _MissingArm
-        rows = [by_seed(self._arms[arm], score) for arm in arms]
-        seeds = sorted(set.intersection(*map(set, rows)))
-        if not seeds:
+        if not (table := paired([self._arms[arm] for arm in arms], score)).size:
             raise _MissingArm
-        return np.array([[row[seed] for seed in seeds] for row in rows])
+        return table
 
     def of(self, arm: Arm, score: Callable[[Trial], float] = scores.final_return) -> np.ndarray:
         return self.table([arm], score)[0]
@@ -186,41 +168,6 @@ _CLAIMS: list[tuple[str, str, Callable[[_Data], Iterator[Condition]]]] = [
         _solves_neither,
     ),
 ]
-
-
-@dataclass
-class Evidence:
-    condition: Condition
-    estimate: Estimate
-    verdict: str
-
-
-@dataclass
-class Claim:
-    number: int
-    text: str
-    rule: str
-    verdict: str
-    evidence: list[Evidence]
-
-
-def judge(conditions: list[Condition]) -> tuple[str, list[Evidence]]:
-    """Any one condition can refute a claim, so the intervals are widened by Bonferroni's rule."""
-    evidence = []
-    for condition in conditions:
-        found = location(condition.values, 1 - (1 - LEVEL) / len(conditions))
-        inside = (
-            condition.low <= found.low and found.high <= condition.high and found.value not in _finite_ends(condition)
-        )
-        outside = found.high < condition.low or found.low > condition.high
-        evidence.append(Evidence(condition, found, HOLDS if inside else FAILS if outside else INCONCLUSIVE))
-    verdicts = {each.verdict for each in evidence}
-    return FAILS if FAILS in verdicts else INCONCLUSIVE if INCONCLUSIVE in verdicts else HOLDS, evidence
-
-
-def _finite_ends(condition: Condition) -> list[float]:
-    """Runs that all sit exactly on a limit are not past it."""
-    return [end for end in (condition.low, condition.high) if math.isfinite(end)]
 
 
 def judge_claims(arms: Mapping[Arm, VariantRuns]) -> list[Claim]:

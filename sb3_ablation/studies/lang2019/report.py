@@ -6,14 +6,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from sb3_ablation.analysis import scores
+from sb3_ablation.analysis.claims import FAILS, Claim
 from sb3_ablation.analysis.curves import curve
 from sb3_ablation.analysis.numbers import show_number
 from sb3_ablation.analysis.tasks import Task, scores_of
+from sb3_ablation.report.claims import claim_tables, verdict_findings
 from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
-from sb3_ablation.report.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table, listed
+from sb3_ablation.report.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
 from sb3_ablation.results.loading import Results
 from sb3_ablation.results.runs import VariantRuns
-from sb3_ablation.studies.lang2019.claims import BOUND, FAILS, HOLDS, INCONCLUSIVE, Claim, Condition, judge_claims
+from sb3_ablation.studies.lang2019.claims import BOUND, judge_claims
 from sb3_ablation.studies.lang2019.early_peak import explain_early_peak
 from sb3_ablation.studies.lang2019.protocol import CITATION, INTERVALS, PUBLISHED, UNMODELLED_DEPARTURES, Arm, arms_in
 
@@ -27,83 +29,21 @@ _FIGURES = [
     ("return", "without replay, over 500 episodes", [Arm(False, 50, 500)]),
     ("return", "with replay, over 300 episodes", [Arm(True, 1, 300), Arm(True, 200, 300)]),
 ]
-_PLURALS = {HOLDS: "hold", FAILS: "do not hold", INCONCLUSIVE: "are inconclusive"}
 _ONCE = (
     "The authors' script fixes its target network only once: its first refresh assigns the online network and not a "
     "copy, so after C updates there is no target network."
 )
 
 
-def _range(condition: Condition) -> str:
-    if math.isinf(condition.low):
-        return f"under {condition.high:g}"
-    return f"over {condition.low:g}" if math.isinf(condition.high) else f"{condition.low:g} to {condition.high:g}"
-
-
-def _deciding(claim: Claim, most: int) -> str:
-    return listed(
-        [f"{each.condition.name}: {each.estimate}" for each in claim.evidence if each.verdict == claim.verdict], most
-    )
-
-
 def _claims(claims: list[Claim]) -> Section:
-    if not claims:
-        return Section()
-    numbers = {verdict: [str(each.number) for each in claims if each.verdict == verdict] for verdict in _PLURALS}
-    tally = [
-        f"Claim {found[0]} {'is ' * (verdict == INCONCLUSIVE)}{verdict}."
-        if len(found) == 1
-        else f"Claims {', '.join(found)} {_PLURALS[verdict]}."
-        for verdict, found in numbers.items()
-        if found
-    ]
-    findings = [
-        f"These runs test {len(claims)} of the 2019 post's 11 claims, which are listed below. {' '.join(tally)}"
-    ]
-    findings += [
-        f"Does not hold, claim {each.number}: {each.text} We measure {_deciding(each, 1)}."
-        for each in claims
-        if each.verdict == FAILS
-    ]
-    if numbers[FAILS]:
+    findings = verdict_findings(claims, "the 2019 post's 11 claims")
+    if any(each.verdict == FAILS for each in claims):
         findings.append(
             "These verdicts are on the protocol that the post describes. The authors' script departs from it, so a "
             "claim can fail here and still be true of their data."
         )
-    verdicts: list[dict[str, Cell]] = [
-        {
-            "No.": each.number,
-            "Claim": each.text,
-            "Verdict": each.verdict,
-            "Rule": each.rule,
-            "Deciding numbers": _deciding(each, 2),
-        }
-        for each in claims
-    ]
-    evidence: list[dict[str, Cell]] = [
-        {
-            "No.": claim.number,
-            "Condition": each.condition.name,
-            "n": len(each.condition.values),
-            "Mean": each.estimate,
-            "Required": _range(each.condition),
-            "Outcome": each.verdict,
-        }
-        for claim in claims
-        for each in claim.evidence
-    ]
-    rule = (
-        "A claim holds if every one of its intervals lies inside the required range, and does not hold if one lies "
-        "wholly outside. Intervals are t intervals over seeds, at 95% for each claim as a whole (Bonferroni). If a "
-        "run is non-finite, the median and its order-statistic interval are used."
-    )
-    return Section(
-        findings,
-        [
-            Table("claims", "The post's claims, in our words, tested on the protocol that it describes.", verdicts),
-            Table("claim-conditions", rule, evidence),
-        ],
-    )
+    caption = "The post's claims, in our words, tested on the protocol that it describes."
+    return Section(findings, claim_tables(claims, "", caption))
 
 
 def _mean_and_deviation(pair: tuple[float, float] | None) -> str:
