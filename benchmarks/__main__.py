@@ -11,13 +11,14 @@ parser = argparse.ArgumentParser(
 )
 parser.add_argument("--jax", metavar="PYTHON", help="the Python of an environment with jax-requirements.txt")
 parser.add_argument(
-    "parts", nargs="*", help="any of peers, convolutions, late, switches, untuned and commands; all by default"
+    "parts", nargs="*", help="any of peers, convolutions, late, rainbow, switches, untuned and commands; all by default"
 )
 arguments = parser.parse_args()
 parts = {
     "peers": lambda: steps.against_peers(workloads.AGAINST_PEERS, arguments.jax),
     "convolutions": lambda: steps.against_peers(workloads.CONVOLUTIONS, arguments.jax),
     "late": steps.late,
+    "rainbow": steps.rainbow,
     "switches": steps.switches,
     "untuned": steps.untuned,
     "commands": commands.commands,

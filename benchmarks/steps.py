@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.workloads import LATE, SWITCHES, UNTUNED, S, Workload
+from benchmarks.workloads import LATE, QUANTILES, RAINBOW, RAINBOW_DQN, SWITCHES, UNTUNED, S, Workload
 
 Row = dict[str, str]
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
@@ -99,6 +99,22 @@ def late() -> Iterator[Row]:
             "Work": name,
             "First steps, us": f"{early['microseconds']:.1f}",
             "Last steps, us": f"{last['microseconds']:.1f}",
+        }
+
+
+def rainbow() -> Iterator[Row]:
+    pairs = {
+        "QR-DQN, beside sb3-contrib's": (_time(QUANTILES), _time_stock(QUANTILES)),
+        "Plain DQN, beside full Rainbow": (_time(RAINBOW_DQN, repeats=3), _time(RAINBOW, repeats=3)),
+    }
+    for name, (first, second) in pairs.items():
+        _learning(QUANTILES, second, first)
+        times = first["microseconds"], second["microseconds"]
+        yield {
+            "Work": name,
+            "First, us": f"{times[0]:,.1f}",
+            "Second, us": f"{times[1]:,.1f}",
+            "Ratio": f"{times[1] / times[0]:.1f}",
         }
 
 

@@ -8,6 +8,7 @@ started = time.perf_counter()
 
 import numpy as np
 import torch
+from sb3_contrib import QRDQN
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
@@ -27,6 +28,18 @@ class CountEpisodes(BaseCallback):
         return True
 
 
+def as_quantile_dqn(model):
+    """sb3-contrib's QR-DQN, with the settings of a stock DQN that was given RainbowPolicy's quantiles."""
+    names = "learning_rate buffer_size learning_starts batch_size gamma train_freq target_update_interval seed device"
+    keywords = {"net_arch": model.policy_kwargs["net_arch"], "n_quantiles": model.policy_kwargs["atoms"]}
+    arguments = {
+        name: getattr(model, name) for name in [*names.split(), "exploration_fraction", "exploration_final_eps"]
+    }
+    theirs = QRDQN("MlpPolicy", model.env, policy_kwargs=keywords, **arguments)
+    theirs.set_logger(model.logger)
+    return theirs
+
+
 def main(settings: dict, callback: bool, n_envs: int, repeats: int, untimed_steps: int) -> dict:
     torch.set_num_threads(1)
     torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports half of torch
@@ -41,13 +54,16 @@ def main(settings: dict, callback: bool, n_envs: int, repeats: int, untimed_step
     for seed in range(repeats):
         env = make_vec_env(lambda: make_env(trial), n_envs) if n_envs > 1 else make_env(trial)
         model = build_model(trial, env, seed)  # type: ignore[arg-type]
+        is_theirs = trial.agent.engine == "sb3" and trial.agent.policy_kwargs.get("distribution") == "quantile"
+        model = as_quantile_dqn(model) if is_theirs else model
         if untimed_steps:
             model.learn(untimed_steps)
         before, (first_step, first_update) = time.perf_counter(), (model.num_timesteps, model._n_updates)
         model.learn(trial.steps - first_step, CountEpisodes() if callback else None, reset_num_timesteps=not first_step)
         microseconds = 1e6 * (time.perf_counter() - before) / (model.num_timesteps - first_step)
-        measured = Player(model, make_env(trial.model_copy(update={"max_episode_steps": 500}))).measure(3, 0.0, [seed])
-        rows.append((microseconds, measured["start_q"], measured["return"]))
+        short = make_env(trial.model_copy(update={"max_episode_steps": 500}))
+        measured = {} if is_theirs else Player(model, short).measure(3, 0.0, [seed])
+        rows.append((microseconds, measured.get("start_q", np.nan), measured.get("return", np.nan)))
     ours = isinstance(model, AblationDQN)
     return {
         **dict(zip(("microseconds", "q", "return"), np.median(rows, axis=0).tolist(), strict=True)),

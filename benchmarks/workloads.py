@@ -86,6 +86,15 @@ CONVOLUTIONS = {
 }
 LATE = {"M": M.changed(steps=1_000_000), "M1": M1.changed(steps=1_000_000)}
 
+_RAINBOW = load_grid("rainbow", {"env": "Acrobot-v1", "steps": 6000}).variants
+RAINBOW_DQN, RAINBOW = (Workload(_RAINBOW[at].settings.model_dump(mode="json"), untimed_steps=500) for at in (0, -1))
+QUANTILES = replace(S, step_reward=None).changed(
+    policy="RainbowPolicy",
+    batch_size=32,
+    steps=3000,
+    policy_kwargs={"net_arch": [64, 64], "distribution": "quantile", "atoms": 32},
+)
+
 AGAINST_PEERS = {
     "S": replace(S, jax_seeds=(1, 10), whole_jax_seeds=(1, 10)),
     "S1": replace(S.changed(replay=False), jax_seeds=(1, 10, 100), whole_jax_seeds=(10, 100)),

@@ -1,11 +1,9 @@
-from typing import Any
+from typing import Any, ClassVar
 
-from stable_baselines3.dqn.policies import DQNPolicy
+from .rainbow import RainbowPolicy
 
 
-class StudyPolicy(DQNPolicy):
+class StudyPolicy(RainbowPolicy):
     """The network of Lang et al. (2019): one hidden layer of 128 ReLU units, initialised as torch does."""
 
-    def __init__(self, *args: Any, net_arch: list[int] | None = None, **kwargs: Any) -> None:
-        kwargs["net_arch"] = [128] if net_arch is None else net_arch
-        super().__init__(*args, **kwargs)
+    preset: ClassVar[dict[str, Any]] = {"net_arch": [128], "convolution": False}

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
 
@@ -68,7 +68,7 @@ class Model(BaseModel):
             return f"{'.'.join(path)}: this key is required."
         if fault["type"] in ("model_type", "dict_type"):
             message = "should be a mapping of keys to values"
-        hint = suggestion(fault["input"], get_args(annotation)) if fault["type"] == "literal_error" else ""
+        hint = suggestion(fault["input"], re.findall("'(.*?)'", message)) if fault["type"] == "literal_error" else ""
         if isinstance(fault["input"], str) and re.fullmatch(r"-?\d+,\d+", fault["input"]):
             hint = " Write a number with a decimal point, and with no comma."
         return f"{'.'.join(path)}: {message} (got {repr(fault['input'])[:60]}).{hint}"

@@ -15,6 +15,7 @@ SEMANTICS_VERSION = 1
 
 VALIDATIONS_BY_DEFAULT = 20
 PROBES = ("dormant", "rank", "grad_norm", "churn", "action_gap")
+EDGE_MASS = "edge_mass"  # a probe that every categorical network gets
 # The columns that every validation has.
 METRICS = (
     "episode",
@@ -145,7 +146,7 @@ def _check_probes(probes: list[Any]) -> list[Any]:
             raise ValueError(
                 f"{probe} is not one of {', '.join(PROBES)}, or module:function.{suggestion(probe, PROBES)}"
             )
-    taken = (*METRICS, "env", "variant", "seed", "q_error", "training")
+    taken = (*METRICS, "env", "variant", "seed", "q_error", "training", EDGE_MASS)
     for name, count in Counter([*taken, *map(column_of, probes)]).items():
         if count > 1 or (name.startswith("q_") and name not in taken):
             raise ValueError(f"the column {name} would be taken for another. Rename the function")

@@ -7,6 +7,7 @@ results a new meaning. A new switch must default to the behaviour from before it
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -15,7 +16,7 @@ from sb3_ablation.errors import suggestion
 from sb3_ablation.parsing import Count, CountOrZero, Integer, Model, Number, Positive, Share, off_as_none
 
 WITHOUT_REPLAY = {"buffer_size": 1, "batch_size": 1, "train_freq": 1, "gradient_steps": 1}
-BOOTSTRAPS = ("target", "online", "double", "inverse_double", "mean", "mellowmax", "expected_sarsa")
+BOOTSTRAPS = ("target", "online", "double", "inverse_double", "mean", "mellowmax", "expected_sarsa", "munchausen")
 LOSSES = ("huber", "mse")
 
 
@@ -69,6 +70,13 @@ class Switches(Model):
         Refuses(
             lambda a: a.bootstrap_kwargs and a.bootstrap in BOOTSTRAPS[:5],
             "this bootstrap takes none. Put them in the variant whose rule does.",
+        ),
+        Refuses(
+            lambda a: (
+                a.bootstrap == "munchausen"
+                and not (isinstance(tau := a.bootstrap_kwargs.get("tau", 1), Real) and float(tau) > 0)
+            ),
+            "munchausen's tau must be above 0.",
         ),
     ] = Field(default={})
     freeze_target_once: Annotated[

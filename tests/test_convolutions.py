@@ -13,7 +13,7 @@ from test_parity import assert_same_updates, filled, stock_twin
 from torch import nn
 from torch.nn import functional as F
 
-from custom_policies.minatar import ChannelsFirst
+from custom_policies.features import ChannelsFirst
 from sb3_ablation import InputError, ValidationCallback
 from sb3_ablation.agent.compiled.layers import kinds
 

@@ -1,6 +1,6 @@
 """Read a torch policy as a network that the kernels compute exactly, or say why it is not one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from numbers import Real
 from typing import Any
@@ -13,10 +13,12 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import nn
 from torch.optim import optimizer as optimizer_module
 
-from sb3_ablation.agent.compiled.layers import activation, online_dense, patches
+from sb3_ablation.agent.compiled.layers import activation, dense, online_dense, patches
 from sb3_ablation.agent.compiled.layers.kind import Layer, in_order
 from sb3_ablation.agent.compiled.layers.kinds import (
     ACTIVATION,
+    ATOM_DENSE,
+    ATOMS,
     CONVOLUTION,
     DENSE,
     DUELING,
@@ -25,17 +27,21 @@ from sb3_ablation.agent.compiled.layers.kinds import (
     ONLINE_DENSE,
     PATCH_DENSE,
     PATCHES,
+    RESCALE,
 )
 from sb3_ablation.agent.known_code import NotCompilable, require_known
-from sb3_ablation.agent.policies import DuelingSum
+from sb3_ablation.agent.policies import DuelingSum, Expectation, NoisyLinear, Rescale
 from sb3_ablation.agent.tracing import BUILDING, Trace, has_hooks, require_module
 
 _KINDS: dict[type, Any] = {
+    NoisyLinear: DENSE,
     nn.Linear: DENSE,
     nn.Conv2d: CONVOLUTION,
     nn.LayerNorm: LAYER_NORM,
     **dict.fromkeys((nn.ReLU, *activation.MODULES), ACTIVATION),
     DuelingSum: DUELING,
+    Expectation: ATOMS,
+    Rescale: RESCALE,
 }
 OPTIMIZERS = {
     "adam": torch.optim.Adam,
@@ -91,7 +97,8 @@ def _traced_layers(network: Any, shape: tuple[int, ...]) -> list[Layer]:
 
     def add(module: nn.Module, order: np.ndarray) -> tuple[int, ...]:
         kind = next(kind for known, kind in _KINDS.items() if isinstance(module, known))
-        layers.append(Layer(kind, order.size, is_first=not layers, **kind.read(module, order)))
+        fields = (dense.read_noisy if isinstance(module, NoisyLinear) else kind.read)(module, order)
+        layers.append(Layer(kind, order.size, is_first=not layers, **fields))
         return layers[-1].shape
 
     require_module(network, QNetwork, "the Q-network")
@@ -111,6 +118,8 @@ def _is_binary(space: spaces.Space) -> bool:
 def _specialise(layers: list[Layer], space: spaces.Space, batch_size: int) -> None:
     """Each of these kinds is right for any batch, and faster for some."""
     for before, layer in zip([None, *layers], layers, strict=False):
+        if layer.is_noisy:
+            continue
         if layer.kind is DENSE and batch_size == 1 and online_dense.suits(layer, before):
             layer.kind = ONLINE_DENSE
         elif (
@@ -123,20 +132,34 @@ def _specialise(layers: list[Layer], space: spaces.Space, batch_size: int) -> No
             before.kind, layer.kind, layer.geometry = PATCHES, PATCH_DENSE, before.geometry
 
 
+def _with_head(layers: list[Layer]) -> list[Layer]:
+    """A network ends in a linear layer, perhaps a dueling sum, and perhaps an expectation."""
+    body = list(layers)
+    atoms, dueling = (body.pop() if body and body[-1].kind is kind else None for kind in (ATOMS, DUELING))
+    if not body or body[-1].kind is not DENSE or any(each.kind in (ATOMS, DUELING) for each in body):
+        raise NotCompilable("the network does not end in a linear layer")
+    if dueling and dueling.variety != (atoms.geometry[0] if atoms else 1):
+        raise NotCompilable("the dueling sum is for another number of atoms")
+    body[-1].kind = ATOM_DENSE if atoms else HEAD
+    return [*body, replace(atoms, fan_in=body[-1].units, variety=int(bool(dueling)))] if atoms else layers
+
+
 def _read_layers(network: Any, space: spaces.Space, actions: int) -> list[Layer]:
     shape = (int(space.n),) if isinstance(space, spaces.Discrete) else space.shape or ()
     traced, layers = _traced_layers(network, shape), list[Layer]()
     for layer, following in zip_longest(traced, traced[1:]):
         # The next layer then applies the ReLU's derivative, which one that works in place could not.
-        can_merge = layers and layers[-1].kind is not ACTIVATION and following and following.kind.mixes_units
+        can_merge = (
+            layers
+            and layers[-1].kind in (DENSE, CONVOLUTION, LAYER_NORM)
+            and following
+            and following.kind in (DENSE, CONVOLUTION)
+        )
         if can_merge and activation.is_relu(layer):
             layers[-1].rectifies = True
         else:
             layers.append(layer)
-    head = len(layers) - 1 - sum(each.kind is DUELING for each in layers)
-    if head < 0 or layers[head].kind is not DENSE or any(each.kind is DUELING for each in layers[:head]):
-        raise NotCompilable("the network does not end in a linear layer")
-    layers[head].kind = HEAD
+    layers = _with_head(layers)
     if layers[-1].units != actions:
         raise NotCompilable(f"the network has {layers[-1].units} outputs for {actions} actions")
     return layers

@@ -7,10 +7,12 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
+from sb3_ablation.agent.compiled.layers.atoms import row_width
 from sb3_ablation.agent.compiled.layout import BATCH_MATRICES, BATCH_VECTORS, Lender, scratch_matrix
 from sb3_ablation.agent.compiled.observations import stored_as
 from sb3_ablation.agent.compiled.records import RULE
 from sb3_ablation.agent.compiled.replay import Sampling
+from sb3_ablation.agent.rainbow_parts import bind_parts
 from sb3_ablation.agent.routes import as_line
 from sb3_ablation.agent.switched import SwitchedDQN
 from sb3_ablation.settings import updates_per_target
@@ -18,6 +20,7 @@ from sb3_ablation.switches import Algorithm
 
 # Settings that the kernels hold as a number.
 _CHOICES = {"sampling": Sampling}
+_MOST_REMEMBERED = 2**25  # values
 
 
 def bind_rule(lend: Lender, agent: Any, model: SwitchedDQN, batch_size: int) -> None:
@@ -49,15 +52,23 @@ def bind_rule(lend: Lender, agent: Any, model: SwitchedDQN, batch_size: int) -> 
     rule["epsilon"]["exponential"] = model.exploration_decay == "exponential"
     if model.exploration_steps is not None:
         lend(rule["epsilon"], in_steps=True, span=model.exploration_steps, delay_steps=model.exploration_delay_steps)
-    lend(agent, exploration_stream=model._streams[:1], sampling_stream=model._streams[1:])
+    lend(
+        agent,
+        exploration_stream=model._streams[:1],
+        sampling_stream=model._streams[1:2],
+        noise_stream=model._streams[2:],
+    )
+    bind_parts(lend, agent, model)
+    n_actions, atoms = int(rule["n_actions"]), int(agent["atoms"]["count"])
+    rule["n_outputs"] = row_width(n_actions, atoms) if atoms else n_actions
 
 
 def bind_batch(lend: Lender, agent: Any) -> dict[str, np.ndarray]:
-    size, n_actions = int(agent["rule"]["batch_size"]), int(agent["rule"]["n_actions"])
+    size, n_outputs = int(agent["rule"]["batch_size"]), int(agent["rule"]["n_outputs"])
     batch: dict[str, np.ndarray] = {name: np.zeros(size, np.int64) for name in ("rows", "last_rows", "actions")}
     batch |= {name: np.ones(size, np.float32) for name in BATCH_VECTORS}
     # One spare column, for a dueling network's value.
-    batch |= {name: scratch_matrix(size, n_actions + 1) for name in BATCH_MATRICES}
+    batch |= {name: scratch_matrix(size, n_outputs + 1) for name in BATCH_MATRICES}
     lend(agent["batch"], masses=np.zeros(size), **batch)
     return batch
 
@@ -100,13 +111,13 @@ def _priority_tree(buffer: Any) -> np.ndarray:
 
 def bind_memo(lend: Lender, agent: Any, buffer: Any, may_be_edited: bool) -> bool:
     """Turn on `target_memo`, if it would help."""
-    rule = {name: int(agent["rule"][name]) for name in ("batch_size", "n_actions", "target_update_interval")}
+    rule = {name: int(agent["rule"][name]) for name in ("batch_size", "n_outputs", "target_update_interval")}
     pace = int(agent["rule"]["train_every"]), int(agent["rule"]["gradient_steps"])
     updates, size = int(updates_per_target(rule["target_update_interval"], *pace)), rule["batch_size"]
-    if helps := updates > 1 and size > 1:
+    if helps := updates > 1 and size > 1 and not agent["noise_levels"]["rows"]:
         # In a buffer much larger than what one target network gets to see, rows are seldom drawn twice.
-        rows = min(int(agent["memory"]["capacity"]), 8 * updates * size)
-        arrays = {"stamps": np.zeros(rows, np.int64), "values": np.zeros((rows, rule["n_actions"]), np.float32)}
+        rows = min(int(agent["memory"]["capacity"]), 8 * updates * size, _MOST_REMEMBERED // rule["n_outputs"])
+        arrays = {"stamps": np.zeros(rows, np.int64), "values": np.zeros((rows, rule["n_outputs"]), np.float32)}
         if may_be_edited:
             arrays["target"] = np.zeros((1, agent["network"]["target"]["columns"]), np.float32)
             arrays["observations"] = np.zeros(

@@ -14,8 +14,9 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from sb3_ablation.agent.architecture import GLOBAL_HOOKS, OPTIMIZERS, Architecture
 from sb3_ablation.agent.compiled.cache import load_kernels
 from sb3_ablation.agent.compiled.layers.kind import Layer
-from sb3_ablation.agent.compiled.layers.kinds import LAYER_NORM, PATCH_DENSE
+from sb3_ablation.agent.compiled.layers.kinds import HEAD, LAYER_NORM, PATCH_DENSE
 from sb3_ablation.agent.compiled.layout import Lender, aligned_zeros, as_matrix, scratch_matrix
+from sb3_ablation.agent.compiled.noise import draw_weights, sigma_gradients
 from sb3_ablation.agent.compiled.optimizers import CHUNK, Optimizer
 from sb3_ablation.agent.compiled.products import BLOCK, padded, round_up, stride_of
 from sb3_ablation.agent.compiled.records import LAYER
@@ -73,7 +74,7 @@ class CompiledNetwork:
         size = 0
         for layer in self._architecture.online:
             self._slots.append({})
-            for name, (rows, columns) in layer.kind.slots(layer).items():
+            for name, (rows, columns) in layer.slots().items():
                 self._slots[-1][name] = (size, rows, columns)
                 size += rows * stride_of(columns)
         self._size = round_up(size, CHUNK)
@@ -144,7 +145,7 @@ class CompiledNetwork:
         shapes = (rows, layers[0].fan_in), *(each.kind.outputs(each, rows) for each in layers[: head + 1])
         values = [scratch_matrix(*shape) for shape in shapes]
         values += values[-1:] * (len(layers) - 1 - head)  # from the head on, layers work in the Q-values
-        delta, ones = scratch_matrix(rows, layers[head].units), np.ones((1, padded(rows)), np.float32)
+        delta, ones = scratch_matrix(*shapes[-1]), np.ones((1, padded(rows)), np.float32)
         self._q = values[-1][0, : layers[-1].units]
         lend(self._agent["batch"], q=values[-1], q_gradient=delta)
         for index, layer in reversed(list(enumerate(layers))):
@@ -167,13 +168,26 @@ class CompiledNetwork:
             lend(record, forward=addresses[layer.kind.forward], backward=addresses[layer.kind.backward])
             lend(record, has_bias="bias" in layer.tensors, follows_relu=follows_relu)
             lend(record, real_units=(np.arange(padded(layer.units)) < layer.units).astype(np.float32)[None])
+            self._make_room_for_parts(lend, record, layer)
             if layer.kind.mixes_units and index > 0:
                 # A product of one block reads each activation just before it writes its derivative. In one array
                 # they take half the cache.
                 in_place = follows_relu and (layer.units <= BLOCK or layer.kind is PATCH_DENSE)
-                delta = values[index] if in_place else scratch_matrix(rows, layer.fan_in)
+                delta = values[index] if in_place else scratch_matrix(*shapes[index])
             if index > 0:
                 lend(record, input_delta=delta)
+
+    def _make_room_for_parts(self, lend: Lender, record: Any, layer: Layer) -> None:
+        record["atoms"], record["used"], addresses = self._agent["atoms"], record["online"], self._kernels.addresses
+        if layer.is_noisy:
+            lend(record["used"], **{name: scratch_matrix(*shape) for name, shape in layer.kind.slots(layer).items()})
+            lend(record, input_noise=scratch_matrix(1, layer.fan_in), unit_noise=scratch_matrix(1, layer.units))
+            lend(
+                record,
+                draw=addresses[draw_weights],
+                finish=addresses[sigma_gradients],
+                rows_are_inputs=layer.kind is not HEAD,
+            )
 
     def show_gradients(self) -> None:
         """For users' code, which may read `.grad`, or restore weights that have diverged."""
@@ -203,15 +217,15 @@ class CompiledNetwork:
             np.linalg.norm(self._flats["gradient"]), math.sqrt(self._agent["optimizer"]["unstored_squares"])
         )
 
-    def q_values(self, observation: Any) -> np.ndarray:
+    def q_values(self, observation: Any, with_noise: bool = False) -> np.ndarray:
         if self._is_image:
             observation = maybe_transpose(np.asarray(observation), self.policy.observation_space)
         self.next_observation[...] = observation
-        self._kernels.evaluate(self._address)
+        self._kernels.evaluate(self._address, with_noise)
         return self._q.copy()
 
     def greedy_actions(self, observations: Any) -> np.ndarray:
-        return np.array([self.q_values(observation).argmax() for observation in observations])
+        return np.array([self.q_values(observation, with_noise=True).argmax() for observation in observations])
 
     def train(self, updates: int) -> None:
         self._kernels.train(self._address, updates)

@@ -24,7 +24,12 @@ def _import_ours() -> ModuleType:
 
 
 _package = _import_ours()
-DuelingSum = _package.DuelingSum
+DuelingSum, Expectation, NoisyLinear, Rescale = (
+    _package.DuelingSum,
+    _package.Expectation,
+    _package.NoisyLinear,
+    _package.Rescale,
+)
 POLICIES = {**DQN.policy_aliases, **{name: getattr(_package, name) for name in _package.__all__}}
 
 

@@ -11,10 +11,11 @@ from stable_baselines3 import DQN
 from torch import nn
 
 from sb3_ablation.agent.dqn import AblationDQN
+from sb3_ablation.agent.rainbow_parts import atoms_of, expectation_in
 from sb3_ablation.agent.torch_network import as_the_model_sees_it, norm_of_gradients
 from sb3_ablation.envs.names import import_name
 from sb3_ablation.errors import InputError
-from sb3_ablation.settings import PROBES, column_of
+from sb3_ablation.settings import EDGE_MASS, PROBES, column_of
 
 STATES = 256
 DORMANT_BELOW, RANK_SHARE = 0.1, 0.99
@@ -50,6 +51,12 @@ def _gradient_norm(model: DQN) -> float:
         return learner.gradient_norm()
 
 
+@torch.no_grad()
+def _edge_mass(model: DQN, observations: Any, actions: np.ndarray) -> float:
+    probabilities = atoms_of(model.q_net, observations).softmax(dim=2).cpu().numpy()[np.arange(len(actions)), actions]
+    return float(probabilities[:, [0, -1]].sum(axis=1).mean())
+
+
 def _is_activation(module: nn.Module) -> bool:
     kinds = (kind for kind in type(module).__mro__ if kind.__module__ == nn.ReLU.__module__)
     return any(kinds) and not isinstance(module, nn.MultiheadAttention | nn.Softmax | nn.LogSoftmax)
@@ -67,6 +74,9 @@ class Probes:
         self._greedy: np.ndarray | None = None
 
     def check(self, model: DQN) -> None:
+        """A categorical network gets one more."""
+        if getattr(expectation_in(model.q_net), "value_range", None) and EDGE_MASS not in self.names:
+            self.names.append(EDGE_MASS)
         if "grad_norm" in self.names and not isinstance(model, AblationDQN) and model.max_grad_norm != math.inf:
             raise InputError(
                 "validation.probes: stock SB3 keeps only the clipped gradient, so grad_norm needs no clipping."
@@ -94,6 +104,7 @@ class Probes:
             "grad_norm": lambda: _gradient_norm(model),
             "churn": lambda: math.nan if before is None else float((before != self._greedy).mean()),
             "action_gap": lambda: action_gap(q),
+            EDGE_MASS: lambda: _edge_mass(model, observations, q.argmax(axis=1)),
         }
         return {
             name: self._call(name, model, observations) if name in self.own else built_in[name]() for name in self.names

@@ -9,6 +9,7 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_ablation.agent.counters import ATTRIBUTES
 from sb3_ablation.agent.known_code import is_library_class, patched_methods
+from sb3_ablation.agent.rainbow_parts import objection_to_distribution
 from sb3_ablation.agent.routes import has_plain_buffer, own_methods
 from sb3_ablation.agent.switched import SwitchedDQN
 from sb3_ablation.errors import InputError
@@ -43,6 +44,8 @@ def _objections(model: SwitchedDQN) -> Iterator[str]:
         yield "train_freq: counting episodes needs a single environment."
     if model.optimizer != model._optimizer_at_start:
         yield "optimizer: only the constructor can choose it, since the optimiser's state depends on it."
+    if objection := objection_to_distribution(model):
+        yield objection
     if not model.replay:
         if model.n_envs > 1:
             yield "replay: off needs a single environment, or transitions would be skipped."

@@ -88,7 +88,7 @@ class SwitchedDQN(DQN):
             minatar_games.forget_last_action(env)
         # With no seed, draw from numpy's global generator, so that SB3's set_random_seed still fixes the run.
         entropy = np.random.randint(2**31) if seed is None else seed
-        self._streams = np.random.SeedSequence([entropy, Purpose.TRAINING]).generate_state(2, np.uint64)
+        self._streams = np.random.SeedSequence([entropy, Purpose.TRAINING]).generate_state(3, np.uint64)
 
     def set_parameters(self, *args: Any, **kwargs: Any) -> None:
         super().set_parameters(*args, **kwargs)

@@ -1,5 +1,7 @@
 """Any policy and optimiser, through torch's autograd. The batch and the TD rule are the compiled network's."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from stable_baselines3.common.utils import polyak_update, update_learning_rate
 
 from sb3_ablation.agent.compiled.cache import load_kernels
 from sb3_ablation.agent.compiled.update import updating
+from sb3_ablation.agent.rainbow_parts import atoms_of, noisy_layers
 from sb3_ablation.agent.switched import SwitchedDQN
 
 
@@ -51,7 +54,29 @@ class TorchNetwork:
         return torch_q_values(self._model, observation)
 
     def greedy_actions(self, observations: Any) -> np.ndarray:
-        return self._model.policy.predict(observations, None, None, False)[0]
+        with self._noise_in(self._model.q_net):
+            return self._model.policy.predict(observations, None, None, False)[0]
+
+    @contextmanager
+    def _noise_in(self, network: torch.nn.Module) -> Iterator[None]:
+        layers = noisy_layers(network) if self._record["noise_levels"]["rows"] else []
+        for layer in layers:
+            drawn = [np.empty(size, np.float32) for size in (layer.in_features, layer.out_features)]
+            for each in drawn:
+                self._kernels.draw_noise(self._address, each)
+            layer.noise = tuple(torch.from_numpy(each).to(layer.weight) for each in drawn)
+        try:
+            yield
+        finally:
+            for layer in layers:
+                layer.noise = None
+
+    def _outputs_in(self, matrix: np.ndarray, rows: int) -> np.ndarray:
+        """The part of a matrix that has the shape of the network's Q-values, or of its atoms."""
+        count, first, span = self._record["atoms"].item()[:3]
+        if not count:
+            return matrix[:rows, : self._n_actions]
+        return matrix[:rows, first : first + self._n_actions * span].reshape(rows, -1, span)[..., :count]
 
     def refresh_target(self) -> None:
         model = self._model
@@ -76,20 +101,23 @@ class TorchNetwork:
         model, is_online_guess = self._model, not (of_target or for_learning)
         if is_online_guess:
             model.policy.set_training_mode(False)  # as the target network is, so that BatchNorm sees each batch once
-        with torch.set_grad_enabled(for_learning):
-            self._q = q = (model.q_net_target if of_target else model.q_net)(self._observations[of_next_states])
+        network, observations = model.q_net_target if of_target else model.q_net, self._observations[of_next_states]
+        has_atoms = self._record["atoms"]["count"]
+        with torch.set_grad_enabled(for_learning), self._noise_in(network):
+            self._q = q = atoms_of(network, observations) if has_atoms else network(observations)
         if is_online_guess:
             model.policy.set_training_mode(True)
-        if q.shape != (expected := (self._record["batch"]["size"], self._n_actions)):
-            raise ValueError(
-                f"The Q-network gave values of shape {tuple(q.shape)}, and not {tuple(map(int, expected))}."
-            )
-        self._matrices[out["address"]][: len(q), : self._n_actions] = q.detach().float().cpu().numpy()
+        values = self._outputs_in(self._matrices[out["address"]], int(self._record["batch"]["size"]))
+        if q.shape != values.shape:
+            raise ValueError(f"The Q-network gave values of shape {tuple(q.shape)}, and not {values.shape}.")
+        values[...] = q.detach().float().cpu().numpy()
+        if has_atoms:
+            self._kernels.summarise(self._address, out)
 
     def _learn(self, _: Any) -> None:
         model, policy, q, norm = self._model, self._model.policy, self._q, -1.0
         policy.optimizer.zero_grad()
-        q.backward(torch.from_numpy(self._batch["q_gradient"][: len(q), : self._n_actions].copy()).to(q))
+        q.backward(torch.from_numpy(self._outputs_in(self._batch["q_gradient"], len(q)).copy()).to(q))
         if model.max_grad_norm != np.inf:
             norm = float(torch.nn.utils.clip_grad_norm_(policy.parameters(), model.max_grad_norm))
         self._record["clock"]["gradient_norm"] = norm

@@ -1,7 +1,6 @@
 """Intervals and tests for means, differences and shares."""
 
 import math
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,11 +23,13 @@ def t_test(samples: Sequence[np.ndarray], level: float = LEVEL) -> tuple[Estimat
         return Estimate(value, runs=tuple(samples[0]) if len(samples) == 1 else ()), math.nan
     if not any(map(np.ptp, samples)):
         return Estimate(value, value, value), float(value == 0)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # about runs that are nearly all the same
-        first, *second = samples
-        test = stats.ttest_ind(first, -second[0], equal_var=False) if second else stats.ttest_1samp(first, 0)
-        low, high = map(float, test.confidence_interval(level))
-        return Estimate(value, low, high), float(test.pvalue)
+    # By hand, since SciPy's tests take a millisecond each and a factorial has thousands.
+    with np.errstate(all="ignore"):
+        scale = max(map(np.ptp, samples))
+        variances = np.array([(each / scale).var(ddof=1) for each in samples]) / sizes
+        error, freedom = scale * np.sqrt(variances.sum()), 1 / ((variances / variances.sum()) ** 2 / (sizes - 1)).sum()
+        reach = float(special.stdtrit(freedom, (1 + level) / 2) * error)
+        return Estimate(value, value - reach, value + reach), float(2 * special.stdtr(freedom, -abs(value) / error))
 
 
 def location(values: np.ndarray, level: float = LEVEL) -> Estimate:

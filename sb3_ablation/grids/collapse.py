@@ -2,7 +2,7 @@
 
 from sb3_ablation.errors import InputError
 from sb3_ablation.grids.equivalence import fingerprint
-from sb3_ablation.grids.variants import Variant
+from sb3_ablation.grids.variants import COMPONENT, Variant
 from sb3_ablation.settings import TrialSettings
 
 
@@ -16,6 +16,8 @@ def refuse_collapsed_axes(variants: list[Variant]) -> None:
                 contexts.setdefault(fingerprint([variant.task, {**cell, axis: None}]), set()).add(index)
         is_swept = len(contexts) < sum(len(variant.cells) for variant in variants)
         if is_swept and all(len(members) == 1 for members in contexts.values()):
+            if axis.startswith(COMPONENT):
+                raise InputError(f"{axis}: changes nothing. {_why_same(axis, variants[0].settings)}")
             where = "variants" if axis == "variant" else f"sweep.{axis}"
             raise InputError(
                 f"{where}: all {len(levels)} are the same algorithm. {_why_same(axis, variants[0].settings)}"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from sb3_ablation.errors import InputError
-from sb3_ablation.grids import search_space
+from sb3_ablation.grids import designs, search_space
 from sb3_ablation.grids.collapse import refuse_collapsed_axes
 from sb3_ablation.grids.equivalence import canonical, fingerprint
 from sb3_ablation.grids.schema import MAX_TRIALS, MAX_VARIANTS, EnvEntry, GridSettings, as_layer, override, path_of
@@ -94,15 +94,21 @@ def _cells(grid: GridSettings, arms: list[_Arm], base: Mapping[str, Any], last: 
     if grid.agent_from is not None:
         entries = published.HYPERPARAMETERS if grid.agent_from == "zoo" else read_mapping(Path(grid.agent_from))
     points = {arm.name: _points(grid, arm) for arm in arms}
-    for env, arm, levels in itertools.product(grid.env, arms, list(itertools.product(*grid.sweep.values()))):
+    layers, all_levels = designs.layers_of(grid), list(itertools.product(*grid.sweep.values()))
+    for env, arm, chosen, levels in itertools.product(grid.env, arms, designs.sets_of(grid), all_levels):
         swept = dict(zip(grid.sweep, levels, strict=True))
         values = reduce(override, [env.settings, arm.layer, as_layer(swept), last], {**base, "env": env.id})
+        values = reduce(designs.with_component, map(layers.__getitem__, chosen), values)
         zoo = None
         if entries is not None:
             spec = _spec(str(values["env"]))
             zoo = translation.settings_for(spec.id, "AtariEnv" in str(spec.entry_point), entries, str(grid.agent_from))
-        given, settings = _resolve(values, zoo)
-        cell = ({"variant": arm.name} if grid.variants else {}) | {key: _value_at(given, key) for key in swept}
+        cell: dict[str, Any] = ({"variant": arm.name} if grid.variants else {}) | designs.cell_of(chosen, layers)
+        try:
+            given, settings = _resolve(values, zoo)
+        except InputError as error:
+            raise InputError(f"components: {' + '.join(chosen)} cannot run. {error}") if chosen else error from None
+        cell |= {key: _value_at(given, key) for key in swept}
         candidates = [_candidate(values, zoo, point) for point in points[arm.name]]
         yield _Cell(env, cell, settings, grid.tune.over | arm.own_over, candidates)
 
@@ -132,14 +138,14 @@ def _check_size(grid: GridSettings, arms: list[_Arm]) -> None:
         if not levels:
             raise InputError(f"sweep.{key}: the list is empty.")
     seeds, search_seeds = (each if isinstance(each, int) else len(each) for each in (grid.seeds, grid.tune.seeds))
-    cells = len(grid.env) * math.prod(map(len, grid.sweep.values()))
+    cells = len(grid.env) * designs.count_sets(grid) * math.prod(map(len, grid.sweep.values()))
     counts = [
         search_space.count_candidates(over, grid.tune.candidates)
         for arm in arms
         if (over := grid.tune.over | arm.own_over)
     ]
     if cells * (len(arms) + sum(counts)) > MAX_VARIANTS:
-        key, what = ("tune", "candidates") if counts else ("sweep", "variants")
+        key, what = ("tune", "candidates") if counts else ("design" if grid.components else "sweep", "variants")
         raise InputError(f"{key}: makes more than the limit of {MAX_VARIANTS:,} {what}. Split the grid.")
     if (trials := cells * ((len(arms) + len(counts)) * seeds + sum(counts) * search_seeds)) > MAX_TRIALS:
         raise InputError(f"seeds: makes {trials:,} trials, and the limit is {MAX_TRIALS:,}. Split the grid.")
@@ -151,7 +157,12 @@ def _sets(layer: Any, path: list[str]) -> bool:
 
 def _refuse_keys_with_two_owners(grid: GridSettings, arms: list[_Arm]) -> None:
     layers = {f"variants.{arm.name}": arm.layer for arm in arms}
-    for name, layer in (layers | {f"env: {each.id}": each.settings for each in grid.env}).items():
+    components = {f"components.{name}": layer for name, layer in designs.layers_of(grid).items()}
+    for name, layer in components.items():
+        searched = (key for over in (grid.tune.over, *(arm.own_over for arm in arms)) for key in over)
+        if both := [key for key in searched if _sets(layer, path_of(key))]:
+            raise InputError(f"{name}: sets {both[0]}, which the search overrides. Keep it in one of them.")
+    for name, layer in (layers | components | {f"env: {each.id}": each.settings for each in grid.env}).items():
         if both := [key for key in grid.sweep if _sets(layer, path_of(key))]:
             raise InputError(f"{name}: sets {both[0]}, which the sweep overrides. Keep it in one of them.")
     for arm in arms:

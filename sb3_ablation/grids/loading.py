@@ -68,7 +68,15 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     for key, value in content.items():
         if path_of(key, GRID_KEYS) != [key]:
             raise InputError(f"{key}: belongs under `{path_of(key, GRID_KEYS)[0]}:`. Indent it there.")
-        if value is None and key in ("agent", "sweep", "variants", "validation", "analysis", "env_kwargs"):
+        if value is None and key in (
+            "agent",
+            "sweep",
+            "variants",
+            "components",
+            "validation",
+            "analysis",
+            "env_kwargs",
+        ):
             content[key] = {}
     if isinstance(source := content.get("agent_from"), str) and source != "zoo":
         content["agent_from"] = str(path.parent / source)
@@ -118,8 +126,8 @@ def _apply(content: dict[str, Any], overrides: Mapping[str, Any]) -> tuple[dict[
             content = override(content, {"tune": {"over": {**_searched(content), ".".join(path[2:]): value}}})
         elif axis is not None and isinstance(value, list):
             content["sweep"] = {**sweep, axis: value}
-        elif path[0] == "variants" and len(path) > 1:
-            raise InputError(f"{key}: variants can only be set whole. Edit a copy from `sb3-ablation grids NAME`.")
+        elif path[0] in ("variants", "components") and len(path) > 1:
+            raise InputError(f"{key}: {path[0]} can only be set whole. Edit a copy from `sb3-ablation grids NAME`.")
         else:
             _drop_axis(content, path)
             _drop_searched(content, path)

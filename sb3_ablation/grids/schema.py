@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -68,6 +68,12 @@ class GridSettings(Model):
     agent_from: str | None = None
     sweep: dict[str, Annotated[list[Any], BeforeValidator(as_list)]] = Field(default={})
     variants: dict[str, Annotated[dict[str, Any], BeforeValidator(_empty_as_mapping)]] = Field(default={})
+    components: Annotated[
+        dict[str, Annotated[dict[str, Any], BeforeValidator(_empty_as_mapping)]], Field(max_length=100)
+    ] = Field(default={})
+    design: Annotated[
+        list[Literal["add-one", "remove-one", "factorial"]], BeforeValidator(as_list), Field(min_length=1)
+    ] = Field(default=["add-one", "remove-one"])
     tune: Annotated[Tuning, BeforeValidator(lambda given: given or {})] = Field(default_factory=Tuning)
     snapshots: bool = True
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
@@ -124,7 +130,10 @@ def override(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any
         forget("agent", "exploration_steps")
     if isinstance(layer.get("tune"), Mapping) and "over" in layer["tune"]:
         forget("tune", "over")
-    replaced = [key for key in ("sweep", "variants") if key in layer] + ["tune"] * (layer.get("tune") == {})
+    replaced = [key for key in ("sweep", "variants", "components") if key in layer] + ["tune"] * (
+        layer.get("tune") == {}
+    )
+    replaced += ["design"] * (layer.get("components") == {})
     if "env" in layer and as_list(layer["env"]) != as_list(base.get("env")):
         replaced.append("analysis")
     if layer.get("agent_from"):

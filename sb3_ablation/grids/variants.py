@@ -15,6 +15,9 @@ from sb3_ablation.plain_data import show
 from sb3_ablation.settings import TrialSettings
 from sb3_ablation.switches import Algorithm, Label
 
+# A component's key in a cell starts with this.
+COMPONENT = "components."
+
 
 def digest(content: Any) -> str:
     return hashlib.sha256(fingerprint(content).encode()).hexdigest()[:20]
@@ -49,10 +52,26 @@ class Variant:
 
 
 def short_name(key: str) -> str:
+    if key.startswith(COMPONENT):
+        return key.removeprefix(COMPONENT)
     name = re.sub(r"^(agent\.)?((policy|bootstrap|loss)_kwargs\.)?", "", key)
     return next((label.text for each, label in Algorithm.declared(Label) if each == name), name)
 
 
+def _set_name(components: Mapping[str, Any]) -> str:
+    having, lacking = (
+        [short_name(key) for key, is_on in components.items() if is_on == each] for each in (True, False)
+    )
+    if len(having) <= max(len(lacking), 1):
+        return " + ".join(having) or "base"
+    return f"all but {' and '.join(lacking)}" if lacking else "all"
+
+
 def name_of(cell: Mapping[str, Any]) -> str:
-    parts = (value if key == "variant" else f"{short_name(key)}={show(value)}" for key, value in cell.items())
-    return ", ".join(parts) or "DQN"
+    components = {key: value for key, value in cell.items() if key.startswith(COMPONENT)}
+    parts = [
+        value if key == "variant" else f"{short_name(key)}={show(value)}"
+        for key, value in cell.items()
+        if key not in components
+    ]
+    return ", ".join([_set_name(components), *parts] if components else parts) or "DQN"

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 
-from sb3_ablation.analysis.numbers import Estimate, Share
+from sb3_ablation.analysis.bootstrap import estimate
+from sb3_ablation.analysis.numbers import Estimate, Share, measured
+from sb3_ablation.analysis.scores import final_extra
 from sb3_ablation.analysis.summaries import Summary
-from sb3_ablation.analysis.tasks import Task
+from sb3_ablation.analysis.tasks import Task, scores_of
 from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
-from sb3_ablation.report.document import Cell, Heading, Paragraph, Section, Table, listed, slug
+from sb3_ablation.report.document import Block, Cell, Heading, Paragraph, Section, Table, listed, slug
 from sb3_ablation.report.returns import BANDS, panels, who
 from sb3_ablation.report.studies import findings_on_divergence
+from sb3_ablation.settings import EDGE_MASS
 
 _UNKNOWN = (
     "Where Q's feasible range is unknown, because the rewards have no known bounds or gamma is 1, only Q minus the "
@@ -17,19 +21,38 @@ _UNKNOWN = (
 )
 
 
+def _support(summary: Summary) -> Estimate | None:
+    """For a categorical network, the mass at the edges of its support."""
+    masses = scores_of(summary.variant, partial(final_extra, name=EDGE_MASS))
+    return estimate([masses]) if len(measured(masses)) else None
+
+
+def _support_blocks(name: str, summaries: list[Summary]) -> list[Block]:
+    rows = [{**who(each), "Mass at the edges": mass} for each in summaries if (mass := _support(each))]
+    caption = (
+        "C51's Q cannot leave its support, so it never diverges, by construction, and the finding on divergence leaves "
+        "it out. In its place: the final probability of the lowest and the highest atom, for the greedy action in "
+        "states of random play. Much of it means that the support is too narrow, or that Q presses against it."
+    )
+    return [Table(f"{name}-support", caption, rows)] if rows else []
+
+
 def _findings(task: Task, summaries: list[Summary]) -> list[str]:
     findings = []
     known = [
         (each.variant.label, each.divergence)
         for each in summaries
-        if each.divergence and each.divergence.past_bound.total
+        if each.divergence and each.divergence.past_bound.total and not _support(each)
     ]
     if known:
         label, worst = max(known, key=lambda pair: pair[1].size.value)
         past = sum(2 * each.past_margin.hits > each.past_margin.total for _, each in known)
         low, high, _ = worst.feasible
+        other = " but C51's, which cannot leave its support" * any(map(_support, summaries))
         if worst.size.value == 0:
-            findings.append(f"On {task.title}, Q stays inside its feasible range in a typical run of every variant.")
+            findings.append(
+                f"On {task.title}, Q stays inside its feasible range in a typical run of every variant{other}."
+            )
         else:
             size = "without limit" if math.isinf(worst.size.value) else f"by {worst.size}"
             findings.append(
@@ -100,6 +123,7 @@ def divergence_section(task: Task, summaries: list[Summary], colours: Mapping[st
         return Section()
     name, any_known = slug(task.title), any(each.divergence for each in summaries)
     section = Section([*findings_on_divergence(task), *_findings(task, summaries)], [Heading("Soft divergence", 3)])
+    section.blocks += _support_blocks(name, summaries)
     if not all(each.divergence for each in summaries):
         section.blocks.append(Paragraph(_UNKNOWN))
     section.blocks += [picture for chart in _charts(task, summaries) for picture in curve_pictures(chart, colours)]

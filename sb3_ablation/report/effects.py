@@ -23,15 +23,18 @@ def _caveat(effect: Effect) -> str:
     return listed([f"both are at the {limit} at {name}" for name, limit in effect.limits.items()])
 
 
+def show_p(p_value: float) -> str:
+    return "n/a" if math.isnan(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
 def effect_row(effect: Effect) -> dict[str, Cell]:
     design = ("paired" if effect.paired else "unpaired") + (", in percentile ranks" if effect.on_ranks else "")
-    p_value = "n/a" if math.isnan(effect.p_value) else "<0.001" if effect.p_value < 0.001 else f"{effect.p_value:.3f}"
     return {
         "Contrast": effect.name,
         "n": effect.n,
         "Design": design,
         "Difference": effect.estimate,
-        "Holm p": p_value,
+        "Holm p": show_p(effect.p_value),
         "Verdict": effect.verdict,
         "Seeds to settle it": effect.seeds_to_settle or "",
         "Note": _caveat(effect),

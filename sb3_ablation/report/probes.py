@@ -11,14 +11,18 @@ from sb3_ablation.report.curve_figures import Chart, curve_pictures
 from sb3_ablation.report.document import Cell, Heading, Section, Table, listed, slug
 from sb3_ablation.report.effects import effect_row
 from sb3_ablation.report.returns import BANDS, panels
-from sb3_ablation.settings import is_extra
+from sb3_ablation.settings import EDGE_MASS, is_extra
 
 MOST_DRAWN = 24
 
 
 def probes_section(task: Task, colours: Mapping[str, str]) -> Section:
     kinds = dict.fromkeys(trial.validations.dtype for each in task.variants for trial in each.trials)
-    if not (names := list(dict.fromkeys(name for kind in kinds for name in kind.names or () if is_extra(name)))):
+    if not (
+        names := list(
+            dict.fromkeys(name for kind in kinds for name in kind.names or () if is_extra(name) and name != EDGE_MASS)
+        )
+    ):
         return Section()
     prefix, scores = slug(task.title), {name: partial(final_extra, name=name) for name in names[:MOST_DRAWN]}
     rows: list[dict[str, Cell]] = [

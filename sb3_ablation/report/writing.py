@@ -13,6 +13,7 @@ from sb3_ablation.report import formats
 from sb3_ablation.report.budgets import budget_section
 from sb3_ablation.report.canvas import colours_for, report_style
 from sb3_ablation.report.comparisons import aggregate_section, reference_section, zoo_section
+from sb3_ablation.report.credit import credit_sections
 from sb3_ablation.report.divergence import divergence_section, non_finite_section
 from sb3_ablation.report.document import Block, Bullets, Heading, Paragraph, Picture, Section, Table
 from sb3_ablation.report.effects import effects_section
@@ -31,6 +32,7 @@ _WRITTEN = ".written"
 def _sections(results: Results) -> list[Section]:
     tasks, colours = tasks_of(results), colours_for(each.label for each in results.variants)
     sections, searches = [gaps_section(results)], sensitivities(results)
+    sections += credit_sections(tasks)
     by_epsilon = [
         [task for task in tasks if task.epsilon == epsilon] for epsilon in dict.fromkeys(task.epsilon for task in tasks)
     ]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from sb3_ablation.errors import InputError
 from sb3_ablation.grids.schema import path_of
+from sb3_ablation.grids.variants import COMPONENT
 from sb3_ablation.plain_data import show
 from sb3_ablation.results.format import Manifest
 from sb3_ablation.results.runs import VariantRuns
@@ -32,8 +33,8 @@ def as_csv_text(value: Any) -> Any:
 
 def _setting(variant: VariantRuns, key: str) -> Any:
     """A swept or tuned key's value, also for a variant whose grid did not vary it. Empty if it has none."""
-    value: Any = variant.settings
-    for part in path_of(key):
+    value: Any = "" if key.startswith(COMPONENT) else variant.settings
+    for part in path_of(key) if value else ():
         value = value.get(part, "") if isinstance(value, dict) else ""
     value = next((cell[key] for cell in [variant.entry.tuned, *variant.entry.cells] if key in cell), value)
     return value if isinstance(value, int | float) else show(value)
@@ -51,7 +52,7 @@ def _frame(part: VariantRuns, variant: VariantRuns, keys: list[str], nan_as_text
     trials = [trial for trial in part.trials if len(trial.validations)]
     alike = groupby((trial.validations for trial in trials), lambda records: records.dtype)  # a later format has more
     frame = pd.concat([_as_frame(np.concatenate(list(each)), nan_as_text) for _, each in alike], ignore_index=True)
-    columns = {key: _setting(part, key) for key in keys}
+    columns = {key.removeprefix(COMPONENT): _setting(part, key) for key in keys}
     if variant.search is not None and part in variant.search.candidates:
         columns["chosen"] = variant.search.chosen is not None and part.entry.key == variant.entry.key
     seeds = np.repeat([trial.seed for trial in trials], [len(trial.validations) for trial in trials])
@@ -81,7 +82,9 @@ def tidy_frame(results: Results, runs: str = "reported", nan_as_text: bool = Fal
         if any(len(trial.validations) for trial in part.trials)
     ]
     frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
-    return frame.reindex(columns=list(dict.fromkeys([*_FIRST, *keys, *frame.columns])))
+    return frame.reindex(
+        columns=list(dict.fromkeys([*_FIRST, *(key.removeprefix(COMPONENT) for key in keys), *frame.columns]))
+    )
 
 
 def write_csv(results: Results, file: TextIO, runs: str = "reported") -> None:

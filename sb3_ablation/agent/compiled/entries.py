@@ -8,7 +8,9 @@ from numba import float32, float64, from_dtype, int64, types, uint64
 
 from sb3_ablation.agent.compiled import (
     containers,
+    distributions,
     dynamics,
+    noise,
     optimizers,
     replay,
     rule_loops,
@@ -28,6 +30,8 @@ _AGENT, _ARRAY, _LAYER, _PARAMETERS = map(from_dtype, (AGENT, ARRAY, LAYER, PARA
 PASS_SIGNATURES = {
     **{kind.forward: (_LAYER, _PARAMETERS, int64, _ARRAY) for kind in KINDS},
     **{kind.backward: (_LAYER, int64, _AGENT) for kind in KINDS},
+    noise.draw_weights: (_LAYER, _PARAMETERS, int64, _AGENT),
+    noise.sigma_gradients: (_LAYER, int64, _AGENT),
 }
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
@@ -70,6 +74,17 @@ def apply_td_rule(address: int) -> float:
     return td.apply_td_rule(agent_at(address))
 
 
+@_entry(int64, _ARRAY)
+def summarise(address: int, out: Any) -> None:
+    agent = agent_at(address)
+    distributions.summarise(agent.atoms, out, agent.batch.size, agent.rule.n_actions)
+
+
+@_entry(int64, float32[::1])
+def draw_noise(address: int, out: np.ndarray) -> None:
+    noise.draw_noise(agent_at(address), out, len(out))
+
+
 @_entry(int64, types.boolean)
 def rule_inputs(address: int, of_loss: bool) -> tuple[Any, ...]:
     return rule_loops.inputs_of(agent_at(address), of_loss)
@@ -78,10 +93,10 @@ def rule_inputs(address: int, of_loss: bool) -> tuple[Any, ...]:
 # The compiled network.
 
 
-@_entry(int64)
-def evaluate(address: int) -> int:
+@_entry(int64, types.boolean)
+def evaluate(address: int, with_noise: bool) -> int:
     agent = agent_at(address)
-    return steps.evaluate(agent, agent.next_observation)
+    return steps.evaluate(agent, agent.next_observation, with_noise)
 
 
 @_entry(int64, int64)
@@ -153,7 +168,7 @@ def play(
     """Play from `agent.next_observation` without learning. Return the steps taken, and whether it terminated."""
     agent = agent_at(address)
     for step in range(len(rewards)):
-        greedy = steps.evaluate(agent, agent.next_observation)
+        greedy = steps.evaluate(agent, agent.next_observation, np.bool_(False))
         for action in range(agent.rule.n_actions):
             q[step, action] = matrix(agent.batch.q)[0, action]
         random = streams.explore(stream, epsilon, agent.rule.n_actions)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from sb3_ablation.agent.compiled.layers.atoms import ATOMS
 from sb3_ablation.agent.compiled.layers.kind import Layer
+from sb3_ablation.agent.compiled.noise import LEVELS
 from sb3_ablation.agent.compiled.optimizers import CHUNK, Optimizer
 from sb3_ablation.agent.compiled.products import BLOCK, padded, round_up, stride_of
 from sb3_ablation.agent.compiled.replay import Sampling
@@ -81,16 +83,18 @@ def _observations(record: Any, name: str, rows: int, agent: Any) -> Need:
 
 
 def _batch_needs(agent: Any) -> Iterator[Need]:
-    batch, size, n_actions = agent["batch"], int(agent["rule"]["batch_size"]), int(agent["rule"]["n_actions"])
-    yield from ((agent, name, np.uint64, 1, None) for name in ("exploration_stream", "sampling_stream"))
+    batch, size, n_outputs = agent["batch"], int(agent["rule"]["batch_size"]), int(agent["rule"]["n_outputs"])
+    yield from ((agent, name, np.uint64, 1, None) for name in ("exploration_stream", "sampling_stream", "noise_stream"))
+    if agent["atoms"]["count"]:
+        yield agent["atoms"], "table", np.float32, 4, int(agent["atoms"]["span"])
     yield from ((batch, name, np.int64, size, None) for name in ("rows", "last_rows", "actions"))
     yield from ((batch, name, np.float32, size, None) for name in BATCH_VECTORS)
     yield agent, "journal", np.uint32, JOURNAL_LENGTH, None
     yield batch, "masses", np.float64, size, None
-    yield from (_tiles(batch, name, size, n_actions) for name in BATCH_MATRICES)
+    yield from (_tiles(batch, name, size, n_outputs) for name in BATCH_MATRICES)
     if rows := int(agent["memo"]["stamps"]["rows"]):
         yield agent["memo"], "stamps", np.int64, rows, None
-        yield agent["memo"], "values", np.float32, rows, n_actions
+        yield agent["memo"], "values", np.float32, rows, n_outputs
         yield agent["memo"], "unseen_rows", np.int64, size, None
     if agent["memo"]["target"]["rows"]:
         yield agent["network"], "target", np.float32, 1, round_up(int(agent["memo"]["target"]["columns"]), CHUNK)
@@ -112,14 +116,17 @@ def _memory_needs(agent: Any) -> Iterator[Need]:
 
 def _layer_needs(record: Any, layer: Layer, inputs: tuple[int, int], rows: int) -> Iterator[Need]:
     for role in ("online", "target", "gradient"):
-        yield from ((record[role], name, np.float32, *shape) for name, shape in layer.kind.slots(layer).items())
+        yield from ((record[role], name, np.float32, *shape) for name, shape in layer.slots().items())
+    yield from ((record["used"], name, np.float32, *shape) for name, shape in layer.kind.slots(layer).items())
+    if layer.is_noisy:
+        yield from (_tiles(record, "input_noise", 1, layer.fan_in), _tiles(record, "unit_noise", 1, layer.units))
     shapes = {"input": inputs, **dict.fromkeys(("output", "delta"), layer.kind.outputs(layer, rows))}
     if not layer.is_first:
         shapes["input_delta"] = shapes["input"]
     yield from (_tiles(record, name, *shape) for name, shape in (shapes | layer.kind.scratch(layer, rows)).items())
     for name, table in layer.kind.tables(layer).items():
         if isinstance(table, np.ndarray):
-            yield record, name, np.uint32, len(table), (*table.shape, None)[1]
+            yield record, name, table.dtype.type, len(table), (*table.shape, None)[1]
     for name, (length, columns) in layer.kind.counts(layer, rows).items():
         yield record, name, np.int64, length, columns if columns > 1 else None
     if layer.kind.flags_rows:
@@ -135,6 +142,10 @@ def _network_needs(agent: Any, records: np.ndarray, layers: list[Layer]) -> Iter
     outputs = agent["rule"]["n_actions"]
     if [*records["fan_in"], outputs] != [inputs, *records["units"]] or len(records) != network["layers"]["rows"]:
         raise LayoutError(f"The network's layers do not lead from {inputs} inputs to {outputs} outputs.")
+    if any(each.is_noisy for each in layers):
+        yield agent, "noise_levels", np.float32, LEVELS, None
+    if (layers[-1].geometry[0] if layers[-1].kind is ATOMS else 0) != agent["atoms"]["count"]:
+        raise LayoutError("The network does not end in the model's atoms.")
     given = rows, layers[0].fan_in
     for record, layer in zip(records, layers, strict=True):
         yield from _layer_needs(record, layer, given, rows)

@@ -15,7 +15,7 @@ def stored_as(given: np.dtype) -> np.dtype:
 
 
 @inlined
-def _copy_row(out: np.ndarray, source: np.ndarray, count: int) -> None:
+def copy_row(out: np.ndarray, source: np.ndarray, count: int) -> None:
     for column in range(count):
         out[np.uint64(column)] = source[np.uint64(column)]
 
@@ -24,11 +24,11 @@ def _copy_row(out: np.ndarray, source: np.ndarray, count: int) -> None:
 def store_observation(out: Record, row: int, observation: Record) -> None:
     values, count = matrix(observation)[0], observation.columns
     if out.element == _FLOAT32:
-        _copy_row(matrix(out)[row], values, count)
+        copy_row(matrix(out)[row], values, count)
     elif out.element == _INT8:
-        _copy_row(signed_bytes_in(out)[row], values, count)
+        copy_row(signed_bytes_in(out)[row], values, count)
     else:
-        _copy_row(bytes_in(out)[row], values, count)
+        copy_row(bytes_in(out)[row], values, count)
 
 
 @inlined
@@ -36,7 +36,7 @@ def _update_row(copy: np.ndarray, source: np.ndarray, count: int) -> bool:
     differs = False
     for column in range(count):
         differs |= copy[np.uint64(column)] != source[np.uint64(column)]
-    _copy_row(copy, source, count * differs)
+    copy_row(copy, source, count * differs)
     return differs
 
 
@@ -58,11 +58,11 @@ def _read_long_rows(network: Record, source: Record, rows: np.ndarray, count: in
     for i in range(count):
         values = inputs[i]
         if source.element == _FLOAT32:
-            _copy_row(values, matrix(source)[rows[i]], size)
+            copy_row(values, matrix(source)[rows[i]], size)
         elif source.element == _INT8:
-            _copy_row(values, signed_bytes_in(source)[rows[i]], size)
+            copy_row(values, signed_bytes_in(source)[rows[i]], size)
         else:
-            _copy_row(values, bytes_in(source)[rows[i]], size)
+            copy_row(values, bytes_in(source)[rows[i]], size)
         for column in range(size * network.scales_pixels):
             values[np.uint64(column)] /= np.float32(255)
 

@@ -28,6 +28,7 @@ SCHEDULE = record_of(start=float, end=float, span=float, in_steps=bool, delay_st
 RULE = record_of(
     n_envs=int,
     n_actions=int,
+    n_outputs=int,
     total_steps=int,
     total_episodes=int,
     learning_starts=int,
@@ -119,7 +120,21 @@ BATCH = record_of(
 # network or the buffer in place, `target` and `observations` are copies to compare them with.
 MEMO = record_of(version=int, stamps=ARRAY, values=ARRAY, unseen_rows=ARRAY, target=ARRAY, observations=ARRAY)
 
-PARAMETERS = record_of(weights=ARRAY, bias=ARRAY)
+PARAMETERS = record_of(weights=ARRAY, bias=ARRAY, weight_sigma=ARRAY, bias_sigma=ARRAY)
+
+# A distribution over returns, as `distributions.py` explains. Without one, `count` is 0.
+ATOMS = record_of(count=int, first=int, span=int, is_categorical=bool, low=float, high=float, mixture=int, table=ARRAY)
+
+# A noisy layer's two further passes, by address, and its latest noise. The weights that a backward pass finds in `used`
+# are the drawn ones, or without noise the online ones.
+_NOISE = {
+    "draw": int,
+    "finish": int,
+    "rows_are_inputs": bool,
+    "input_noise": ARRAY,
+    "unit_noise": ARRAY,
+    "used": PARAMETERS,
+}
 
 # A convolution's sizes, its tables from `layers/windows.py`, and its scratch for one row of the batch.
 _CONVOLUTION = {
@@ -159,6 +174,9 @@ LAYER = record_of(
     gradient_transposed=ARRAY,
     active=ARRAY,
     moved_at=ARRAY,
+    line=ARRAY,
+    atoms=ATOMS,
+    **_NOISE,
     **_CONVOLUTION,
 )
 
@@ -207,6 +225,9 @@ AGENT = record_of(
     own_loss=OWN_RULE,
     exploration_stream=ARRAY,
     sampling_stream=ARRAY,
+    noise_stream=ARRAY,
+    noise_levels=ARRAY,
+    atoms=ATOMS,
     observation=ARRAY,
     next_observation=ARRAY,
     journal=ARRAY,

@@ -41,6 +41,25 @@ def expected_sarsa(reward: float, discount: float, epsilon: float, next_target_q
     return reward + discount * ((1 - epsilon) * next_target_q.max() + epsilon * next_target_q.mean())
 
 
+def munchausen(
+    reward: float,
+    discount: float,
+    action: int,
+    target_q: Values,
+    next_target_q: Values,
+    tau: float = 0.03,
+    alpha: float = 0.9,
+    l0: float = -1.0,
+) -> float:
+    """Vieillard et al. (2020). The next state's soft value, and a bonus of the action's scaled log-policy."""
+    top, next_top, summed, next_summed = target_q.max(), next_target_q.max(), 0.0, 0.0
+    for each in range(len(target_q)):
+        summed += np.exp((target_q[each] - top) / tau)
+        next_summed += np.exp((next_target_q[each] - next_top) / tau)
+    bonus = max(target_q[action] - top - tau * np.log(summed), l0)
+    return reward + alpha * bonus + discount * (next_top + tau * np.log(next_summed))
+
+
 def huber(error: float) -> tuple[float, float]:
     """The loss and its derivative, which is the error capped at 1."""
     derivative = np.float32(-1) if error < -1 else np.float32(1) if error > 1 else np.float32(error)

@@ -169,17 +169,24 @@ def power_of_two(_: Any, vector: Any) -> Any:
     return _lanewise(emit, vector)
 
 
-@intrinsic
-def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes."""
-
+def _across_lanes(combine: Callable[..., Any], vector: Any) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         while (half := value.type.count // 2) > 0:
-            low, high = (_shuffle(builder, value, value, range(start, start + half)) for start in (0, half))
-            value = builder.fadd(low, high)
+            value = combine(builder, *(_shuffle(builder, value, value, range(at, at + half)) for at in (0, half)))
         return builder.extract_element(value, _INT32(0))
 
     return _lanewise(emit, vector, result=types.float32)
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+    return _across_lanes(lambda builder, low, high: builder.fadd(low, high), vector)
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    return _across_lanes(lambda builder, *pair: builder.select(builder.fcmp_ordered(">", *pair), *pair), vector)
 
 
 @intrinsic

@@ -39,12 +39,12 @@ class Stage(IntEnum):
 
 
 @inlined
-def evaluate(agent: Record, observation: Record) -> int:
+def evaluate(agent: Record, observation: Record, with_noise: bool) -> int:
     """Write one observation's Q-values to the first row of `batch.q`, and return the greedy action."""
     rows = integers(agent.batch.rows)
     rows[0] = 0
     set_input(agent.network, observation, rows, 1)
-    forward(agent.network, np.bool_(False), np.int64(1), agent.batch.q)
+    forward(agent, np.bool_(False), np.int64(1), agent.batch.q, np.bool_(with_noise))
     return best_action(row_of(matrix(agent.batch.q), 0, agent.rule.n_actions))
 
 
@@ -59,7 +59,7 @@ def _act(agent: Record) -> int:
     action = explore(words(agent.exploration_stream), acting_epsilon(agent.rule, agent.clock), agent.rule.n_actions)
     if agent.replays:
         return indices(agent.journal)[_in_journal(agent)]
-    return evaluate(agent, agent.observation) if action < 0 and agent.rule.collects else action
+    return evaluate(agent, agent.observation, True) if action < 0 and agent.rule.collects else action
 
 
 @inlined

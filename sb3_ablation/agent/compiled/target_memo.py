@@ -3,9 +3,11 @@
 A row's values do not depend on the rest of its batch, so the run is the same, bit for bit, with or without this.
 """
 
+import numpy as np
+
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
 from sb3_ablation.agent.compiled.network import forward
-from sb3_ablation.agent.compiled.observations import set_input, update_copy
+from sb3_ablation.agent.compiled.observations import copy_row, set_input, update_copy
 from sb3_ablation.agent.compiled.optimizers import CHUNK
 from sb3_ablation.agent.compiled.records import integers, matrix
 from sb3_ablation.agent.compiled.simd import load, nonzero_bits, store
@@ -48,7 +50,13 @@ def recall_target_values(agent: Record) -> None:
         count += stamps[rows[i]] != version
         stamps[rows[i]] = version
     set_input(agent.network, agent.memory.next_observations, unseen, count)
-    forward(agent.network, True, count, batch.next_target_q)
+    forward(agent, np.bool_(True), count, batch.next_target_q, np.bool_(False))
+    if agent.atoms.count:
+        for i in range(count):
+            copy_row(values[unseen[i]], q[i], agent.rule.n_outputs)
+        for i in range(size):
+            copy_row(q[i], values[rows[i]], agent.rule.n_outputs)
+        return
     for action in range(n_actions):
         for i in range(count):
             values[unseen[i], action] = q[i, action]

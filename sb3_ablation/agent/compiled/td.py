@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sb3_ablation.agent.compiled import rules
+from sb3_ablation.agent.compiled.distributions import distributional_loss
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
 from sb3_ablation.agent.compiled.q_rows import row_of
 from sb3_ablation.agent.compiled.records import address_of, call, floats, integers, matrix
@@ -67,19 +68,31 @@ def _call_own(rule: Any, agent: Record) -> None:
         raise OwnRuleFailed
 
 
+@inlined
+def _scalar_loss(agent: Record) -> np.float32:
+    rule, batch = agent.rule, agent.batch
+    gradient, actions, weights = matrix(batch.q_gradient), integers(batch.actions), floats(batch.weights)
+    predictions, td_targets, errors = floats(batch.predictions), floats(batch.td_targets), floats(batch.errors)
+    size, share, loss = batch.size, np.float32(1 / batch.size), np.float32(0)
+    has_own_loss, is_huber = agent.own_loss.address != 0, rule.loss == Loss.HUBER
+    if has_own_loss:
+        _call_own(agent.own_loss, agent)
+    losses, derivatives = floats(batch.losses), floats(batch.derivatives)
+    for i in range(size):
+        error = errors[i] = predictions[i] - td_targets[i]
+        one, derivative = (losses[i], derivatives[i]) if has_own_loss else _huber(error) if is_huber else _mse(error)
+        loss += weights[i] * one
+        gradient[i, np.uint64(actions[i])] = weights[i] * derivative * share
+    return loss
+
+
 @kernel
 def apply_td_rule(agent: Record) -> float:
-    """Write the derivative of the mean loss by each Q-value, count the update, and return the loss."""
+    """Write the derivative of the mean loss by each output, count the update, and return the loss."""
     rule, batch = agent.rule, agent.batch
-    q, gradient, actions, weights = (
-        matrix(batch.q),
-        matrix(batch.q_gradient),
-        integers(batch.actions),
-        floats(batch.weights),
-    )
-    predictions, td_targets, errors = floats(batch.predictions), floats(batch.td_targets), floats(batch.errors)
-    size, n_actions, share, loss = batch.size, rule.n_actions, np.float32(1 / batch.size), np.float32(0)
-    for column in range(0, n_actions, LANES):
+    q, gradient, actions = matrix(batch.q), matrix(batch.q_gradient), integers(batch.actions)
+    predictions, size, n_actions = floats(batch.predictions), batch.size, rule.n_actions
+    for column in range(0, rule.n_outputs, LANES):
         for i in range(size):
             store(gradient, i, column, zeros(LANES))
     for i in range(size):
@@ -90,16 +103,8 @@ def apply_td_rule(agent: Record) -> float:
         _call_own(agent.own_target, agent)
     else:
         _built_in_targets(agent)
-    has_own_loss, is_huber = agent.own_loss.address != 0, rule.loss == Loss.HUBER
-    if has_own_loss:
-        _call_own(agent.own_loss, agent)
-    losses, derivatives = floats(batch.losses), floats(batch.derivatives)
-    for i in range(size):
-        error = errors[i] = predictions[i] - td_targets[i]
-        one, derivative = (losses[i], derivatives[i]) if has_own_loss else _huber(error) if is_huber else _mse(error)
-        loss += weights[i] * one
-        gradient[i, np.uint64(actions[i])] = weights[i] * derivative * share
+    loss = distributional_loss(agent) if agent.atoms.count else _scalar_loss(agent)
     if rule.sampling == Sampling.PRIORITIZED:
         reprioritise(agent)
     agent.clock.updates += 1
-    return float(loss * share)
+    return float(loss * np.float32(1 / size))

@@ -54,7 +54,7 @@ def _evaluate(agent: Record, out: Record, of_next_states: bool, of_target: bool,
         set_input(network, memory.next_observations, integers(batch.last_rows), batch.size)
     else:
         set_input(network, memory.observations, integers(batch.rows), batch.size)
-    forward(network, np.bool_(of_target), batch.size, out)
+    forward(agent, np.bool_(of_target), batch.size, out, np.bool_(True))
 
 
 @inlined

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from sb3_ablation.agent.compiled.exponentials import expm1
 from sb3_ablation.agent.compiled.jit import Record, Vector, inlined, kernel
 from sb3_ablation.agent.compiled.layers.kind import Kind, Layer, in_order
 from sb3_ablation.agent.compiled.records import matrix
@@ -16,16 +17,12 @@ from sb3_ablation.agent.compiled.simd import (
     load,
     magnitude,
     multiply_add,
-    power_of_two,
     store,
     where_above,
 )
 
 MODULES = (nn.Tanh, nn.ELU, nn.LeakyReLU, nn.SiLU, nn.GELU)
 _TANH, _ELU, _LEAKY_RELU, _SILU, _GELU, _TANH_GELU = range(6)
-# Added to a float32, it rounds it to a whole number, which the sum's lowest bits then hold.
-_ROUNDER = 1.5 * 2**23
-_LOG_2 = 0.693359375, math.log(2) - 0.693359375  # the first part's multiples are exact
 
 
 def _read(module: Any, order: np.ndarray) -> dict[str, Any]:
@@ -41,32 +38,19 @@ def is_relu(layer: Layer) -> bool:
     return layer.kind is ACTIVATION and (layer.variety, layer.constant) == (_LEAKY_RELU, 0)
 
 
-@inlined
-def _expm1(x: Vector) -> Vector:
-    """exp(x) - 1, to float32's precision. Past 40, where every activation is flat or straight, it stays the same."""
-    x = choose_above(-40, x, -40, choose_above(x, 40, 40, x))
-    rounded = multiply_add(x, 1 / math.log(2), _ROUNDER)
-    whole = rounded - _ROUNDER
-    rest = multiply_add(whole, -_LOG_2[1], multiply_add(whole, -_LOG_2[0], x))
-    series = multiply_add(multiply_add(multiply_add(rest, 1 / 5040, 1 / 720), rest, 1 / 120), rest, 1 / 24)
-    series = multiply_add(multiply_add(multiply_add(series, rest, 1 / 6), rest, 0.5), rest * rest, rest)
-    scale = power_of_two(rounded)
-    return multiply_add(scale, series, scale - 1)
-
-
 # Each gives its value and its derivative.
 
 
 @inlined
 def _tanh(x: Vector, _: float) -> tuple[Vector, Vector]:
-    grown = _expm1(x + x)
+    grown = expm1(x + x)
     value = grown / (grown + 2)
     return value, 1 - value * value
 
 
 @inlined
 def _elu(x: Vector, alpha: float) -> tuple[Vector, Vector]:
-    below = _expm1(x) * alpha
+    below = expm1(x) * alpha
     return choose_above(x, 0, x, below), choose_above(x, 0, 1, below + alpha)
 
 
@@ -78,7 +62,7 @@ def _leaky_relu(x: Vector, leak: float) -> tuple[Vector, Vector]:
 
 @inlined
 def _gated(x: Vector, logit: Vector, logit_derivative: Vector) -> tuple[Vector, Vector]:
-    gate = where_above(logit, -40, 1 / (_expm1(0 - logit) + 2))
+    gate = where_above(logit, -40, 1 / (expm1(0 - logit) + 2))
     return x * gate, multiply_add(x * gate, (1 - gate) * logit_derivative, gate)
 
 
@@ -96,7 +80,7 @@ def _tanh_gelu(x: Vector, _: float) -> tuple[Vector, Vector]:
 @inlined
 def _gelu(x: Vector, _: float) -> tuple[Vector, Vector]:
     """The normal tail is formula 26.2.17 of Abramowitz and Stegun, which is within 8e-8."""
-    t, density = 1 / multiply_add(magnitude(x), 0.2316419, 1), (_expm1(x * x * -0.5) + 1) * (2 * math.pi) ** -0.5
+    t, density = 1 / multiply_add(magnitude(x), 0.2316419, 1), (expm1(x * x * -0.5) + 1) * (2 * math.pi) ** -0.5
     series = multiply_add(multiply_add(t, 1.330274429, -1.821255978), t, 1.781477937)
     tail = multiply_add(multiply_add(series, t, -0.356563782), t, 0.319381530) * t * density
     share = choose_above(x, 0, 1 - tail, tail)

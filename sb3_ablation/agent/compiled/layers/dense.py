@@ -1,12 +1,22 @@
 """A hidden linear layer. Its weights are stored as (inputs, units), so that units are the SIMD lanes."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from sb3_ablation.agent.compiled.jit import Record, inlined
-from sb3_ablation.agent.compiled.layers.kind import Kind, Layer, Shapes, bias_of, in_order, vector_slots
+from sb3_ablation.agent.compiled.layers.kind import (
+    Kind,
+    Layer,
+    Shapes,
+    bias_of,
+    in_order,
+    require_as_released,
+    vector_slots,
+)
 from sb3_ablation.agent.compiled.products import BLOCK, GATE, PLAIN, RECTIFY, padded, product, round_up, transpose
 from sb3_ablation.agent.compiled.simd import LANES
 from sb3_ablation.agent.known_code import NotCompilable
@@ -19,6 +29,23 @@ def read(module: nn.Linear, order: np.ndarray) -> dict[str, Any]:
             f"a layer with weights of shape {tuple(weights.shape)} is given inputs of shape {order.shape}"
         )
     return {"shape": (len(weights),), "tensors": {"weights": weights} | bias_of(module, len(weights))}
+
+
+def _noisy_trials() -> list[tuple[dict[str, Any], torch.Tensor, list[list[float]]]]:
+    values = {"weight": [[1.0, -2]], "bias": [3.0], "weight_sigma": [[5.0, 7]], "bias_sigma": [-10.0]}
+    fields, inputs = {name: torch.tensor(each) for name, each in values.items()}, torch.tensor([[2.0, 1]])
+    noise = torch.tensor([-1.0, 3]), torch.tensor([2.0])
+    return [(fields | {"noise": each, "training": False}, inputs, [[out]]) for each, out in ((None, 3), (noise, 5))]
+
+
+def read_noisy(module: Any, order: np.ndarray) -> dict[str, Any]:
+    require_as_released(module, "NoisyLinear", _noisy_trials)
+    found, sigmas = read(module, order), {"weight_sigma": module.weight_sigma, "bias_sigma": module.bias_sigma}
+    if module.noise is not None or [each.shape for each in found["tensors"].values()] != [
+        each.shape for each in sigmas.values()
+    ]:
+        raise NotCompilable("a noisy layer has noise of its own, or sigmas of another shape")
+    return found | {"tensors": found["tensors"] | sigmas}
 
 
 def _slots(layer: Layer) -> Shapes:
@@ -74,7 +101,7 @@ def _backward(layer: Record, rows: int, _agent: Record) -> None:
         transpose(layer.input_transposed, layer.input, rows, layer.fan_in)
         product(gradient, layer.input_transposed, layer.delta, layer.fan_in, rows, nothing, PLAIN, nothing)
     if layer.input_delta.rows:
-        transpose(layer.weights_transposed, layer.online.weights, layer.fan_in, layer.units)
+        transpose(layer.weights_transposed, layer.used.weights, layer.fan_in, layer.units)
     finish_backward(layer, layer.weights_transposed, rows)
 
 
@@ -87,3 +114,5 @@ DENSE = Kind(
     mixes_units=True,
     view=lambda slot, shape: slot.T[: shape[0], : shape[1]],
 )
+# Before `atoms.py`, which reads and writes a little past the end of a row.
+ATOM_DENSE = replace(DENSE, outputs=lambda layer, rows: (rows + 1, layer.units))

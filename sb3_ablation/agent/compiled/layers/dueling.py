@@ -1,30 +1,28 @@
 """Q = V + A - mean(A), where the head's last unit is V."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
 from sb3_ablation.agent.compiled.jit import Record, inlined
-from sb3_ablation.agent.compiled.layers.kind import Kind, in_order
+from sb3_ablation.agent.compiled.layers.kind import Kind, in_order, require_as_released
 from sb3_ablation.agent.compiled.records import matrix
 from sb3_ablation.agent.compiled.simd import element
-from sb3_ablation.agent.known_code import NotCompilable
 
 
-@cache
-def _is_the_dueling_sum(kind: type, forward: Any) -> bool:
-    """`custom_policies` is there to be edited, so its code is tried and not trusted."""
+def _trials() -> list[tuple[dict[str, Any], torch.Tensor, list[list[float]]]]:
     outputs = torch.tensor([[1.0, -4, 9, 64], [-32, 0, 2, -0.5]])
-    return torch.allclose(forward(kind(), outputs), torch.tensor([[63.0, 58, 71], [-22.5, 9.5, 11.5]]))
+    return [
+        ({"atoms": 1}, outputs, [[63, 58, 71], [-22.5, 9.5, 11.5]]),
+        ({"atoms": 2}, torch.tensor([[1.0, 2, 5, 10, 30, 70]]), [[28, 66, 32, 74]]),
+    ]
 
 
 def _read(module: Any, order: np.ndarray) -> dict[str, Any]:
-    kind: Any = next(each for each in reversed(type(module).__mro__) if each.__name__ == "DuelingSum")
-    if not _is_the_dueling_sum(kind, kind.forward):
-        raise NotCompilable("the network sums its own way")
-    return {"shape": (in_order(order)[-1] - 1,)}
+    """With several atoms it must be followed by their expectation, which then does its work."""
+    require_as_released(module, "DuelingSum", _trials)
+    return {"shape": (in_order(order)[-1] - module.atoms,), "variety": module.atoms}
 
 
 @inlined

@@ -25,7 +25,7 @@ def _forward(head: Record, parameters: Record, rows: int, out: Record) -> None:
 
 def _backward(head: Record, rows: int, _agent: Record) -> None:
     transposed_gradient(head, head.gradient.weights, rows)
-    finish_backward(head, head.online.weights, rows)
+    finish_backward(head, head.used.weights, rows)
 
 
 HEAD = Kind(

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ class Layer:
     kind: "Kind"
     fan_in: int
     shape: tuple[int, ...]  # of one row's output
-    tensors: dict[str, torch.Tensor] = field(default_factory=dict)  # "weights" and "bias"
+    tensors: dict[str, torch.Tensor] = field(default_factory=dict)  # by their names in PARAMETERS
     variety: int = 0  # these two mean what the kind says
     constant: float = 0.0
     geometry: Any = None
@@ -31,6 +33,15 @@ class Layer:
     @property
     def units(self) -> int:
         return math.prod(self.shape)
+
+    def slots(self) -> Shapes:
+        """A noisy layer's sigmas are laid out as its means are."""
+        means = self.kind.slots(self)
+        return means | ({"weight_sigma": means["weights"], "bias_sigma": means["bias"]} if self.is_noisy else {})
+
+    @property
+    def is_noisy(self) -> bool:
+        return "weight_sigma" in self.tensors
 
     def form(self) -> dict[str, Any]:
         return {**vars(self), "tensors": {name: tensor.shape for name, tensor in self.tensors.items()}}
@@ -69,6 +80,27 @@ def bias_of(module: Any, units: int) -> dict[str, torch.Tensor]:
     if module.bias is not None and module.bias.shape != (units,):
         raise NotCompilable(f"a layer of {units} units has a bias of shape {tuple(module.bias.shape)}")
     return {} if module.bias is None else {"bias": module.bias}
+
+
+def require_as_released(module: Any, name: str, trials: Callable[[], list[Any]]) -> None:
+    """`custom_policies` is there to be edited, so its code is tried and not trusted.
+
+    A trial is the module's attributes, its input and its output.
+    """
+    kind: Any = next(each for each in reversed(type(module).__mro__) if each.__name__ == name)
+    if not _passes(kind.forward, trials):
+        raise NotCompilable(f"the network's {name} computes its own way")
+
+
+@cache
+def _passes(forward: Any, trials: Callable[[], list[Any]]) -> bool:
+    try:
+        results = [(forward(SimpleNamespace(**fields), given), wanted) for fields, given, wanted in trials()]
+        return all(
+            np.shape(wanted) == found.shape and np.allclose(found, wanted, atol=1e-5) for found, wanted in results
+        )
+    except Exception:  # edited code may raise anything
+        return False
 
 
 def vector_slots(layer: Layer) -> Shapes:
