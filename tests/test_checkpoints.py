@@ -62,6 +62,11 @@ class Generates(PeriodicCallback):
         self.values = getattr(self, "values", (each / 100 for each in range(50, 99)))
         self.model.gamma = next(self.values)
 
+class Views(PeriodicCallback):
+    def on_period(self):
+        self.view = getattr(self, "view", self.model.q_net.q_net[0].bias.detach())
+        self.model.gamma = 0.9 + 0.1 * self.view[0].item()
+
 class Counts(AblationDQN):
     def train(self, gradient_steps, batch_size=100):
         self.rounds = getattr(self, "rounds", 0) + 1
@@ -121,8 +126,10 @@ def trained(job, given=None, **changes):
         ),
         ({"env": "own:Drifting-v0", "engine": "torch", "train_freq": 9}, True),
         ({"callbacks": [{"sb3_ablation:ResetLayers": {"every": 130}}, "own:Noisy"]}, True),
+        ({"policy": "RainbowPolicy", "policy_kwargs.noisy": True, "policy_kwargs.distribution": "categorical"}, True),
         ({"agent_class": "own:Counts", "train_freq": 20}, True),
         ({"callbacks": [{"own:Remembers": {"every": 70}}]}, False),
+        ({"callbacks": [{"own:Views": {"every": 70}}], "engine": "torch"}, False),
         ({"callbacks": [{"own:TiltsLater": {"every": 70}}]}, False),
     ],
 )
@@ -145,9 +152,10 @@ def test_more_steps_than_the_journal_holds(here):
     assert resumed == whole and step_of(later[0]) > step_of(late)
 
 
-def test_state_that_cannot_be_read_is_not_checkpointed(here):
+@pytest.mark.parametrize("callback", ["own:Generates", "own:Views"])
+def test_state_that_cannot_be_kept_is_not_checkpointed(here, callback):
     Path("own.py").write_text(OWN)
-    assert trained(job_of(callbacks=[{"own:Generates": {"every": 70}}]))[1] == []
+    assert trained(job_of(callbacks=[{callback: {"every": 70}}]))[1] == []
 
 
 def test_a_checkpoint_that_does_not_fit_means_a_fresh_start(here):

@@ -78,6 +78,12 @@ def test_fair_comparisons():
     assert "learning_rate" in follow("tuning.md") and "Tuning" in Path("reports/tuned/report.md").read_text("utf-8")
 
 
+@pytest.mark.slow
+def test_sharing_out_the_credit():
+    follow("rainbow.md")
+    assert "Shapley share" in Path("reports/tricks/report.md").read_text("utf-8")
+
+
 def test_the_reference_pages():
     assert "compiled driver, compiled network" in follow("agent.md")
     assert follow("grids.md") == "10 variants\n"

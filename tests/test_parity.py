@@ -176,7 +176,7 @@ def test_cuda(tmp_path):
     assert model.device.type == "cuda" and model.training_path.network == "torch"
     assert_same_updates(model, stock_twin(model))
 
-    images = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+    images = spaces.Box(0, 255, (84, 84, 4), np.uint8)
     model, validation = (
         small(Noise(images), "CnnPolicy", device="auto", sampling="prioritized"),
         ValidationCallback(Noise(images)),

@@ -174,7 +174,7 @@ def test_a_choice_holds_no_trial_in_memory():
         for seed in grid.search_seeds:
             trial = make_trial(np.ones(200), id=candidate.trial_id(seed), seed=seed)
             store.save(trial.id, encode_trial(trial, {}))
-    with Runner(store, False, 1, None) as runner:
+    with Runner(store, False, 1, None, print) as runner:
         tracemalloc.start()
         assert make_choices(grid, runner.stored, ()) == {0: 0}
         peak = tracemalloc.get_traced_memory()[1]

@@ -16,8 +16,8 @@ from sb3_ablation.agent.compiled.cache import load_kernels
 from sb3_ablation.agent.compiled.layers.kind import Layer
 from sb3_ablation.agent.compiled.layers.kinds import HEAD, LAYER_NORM, PATCH_DENSE
 from sb3_ablation.agent.compiled.layout import Lender, aligned_zeros, as_matrix, scratch_matrix
+from sb3_ablation.agent.compiled.moments import CHUNK, Optimizer
 from sb3_ablation.agent.compiled.noise import draw_weights, sigma_gradients
-from sb3_ablation.agent.compiled.optimizers import CHUNK, Optimizer
 from sb3_ablation.agent.compiled.products import BLOCK, padded, round_up, stride_of
 from sb3_ablation.agent.compiled.records import LAYER
 from sb3_ablation.agent.loans import Loans
@@ -140,7 +140,7 @@ class CompiledNetwork:
     def make_room(self, lend: Lender) -> None:
         """Allocate the activations of a batch."""
         layers, rows = self._architecture.online, int(self._agent["rule"]["batch_size"])
-        addresses, counts = self._kernels.addresses, dict[str, np.ndarray]()
+        counts: dict[str, np.ndarray] = {}
         head = max(index for index, layer in enumerate(layers) if layer.kind.mixes_units)
         shapes = (rows, layers[0].fan_in), *(each.kind.outputs(each, rows) for each in layers[: head + 1])
         values = [scratch_matrix(*shape) for shape in shapes]
@@ -151,24 +151,10 @@ class CompiledNetwork:
         for index, layer in reversed(list(enumerate(layers))):
             record, follows_relu = self.layers[index], index > 0 and layers[index - 1].rectifies
             lend(record, input=values[index], output=values[index + 1], delta=delta, ones=ones)
-            lend(
-                record,
-                **{
-                    name: scratch_matrix(*shape)
-                    for name, shape in ({"gradient_transposed": (0, 1)} | layer.kind.scratch(layer, rows)).items()
-                },
-            )
-            lend(
-                record,
-                **{name: getattr(layer, name) for name in ("fan_in", "units", "variety", "constant", "rectifies")},
-            )
-            lend(record, **layer.kind.tables(layer))
+            lend(record, follows_relu=follows_relu)
             for name, shape in layer.kind.counts(layer, rows).items():
                 lend(record, **{name: counts.setdefault(name, np.zeros(shape, np.int64))})
-            lend(record, forward=addresses[layer.kind.forward], backward=addresses[layer.kind.backward])
-            lend(record, has_bias="bias" in layer.tensors, follows_relu=follows_relu)
-            lend(record, real_units=(np.arange(padded(layer.units)) < layer.units).astype(np.float32)[None])
-            self._make_room_for_parts(lend, record, layer)
+            self._describe(lend, record, layer, rows)
             if layer.kind.mixes_units and index > 0:
                 # A product of one block reads each activation just before it writes its derivative. In one array
                 # they take half the cache.
@@ -177,8 +163,15 @@ class CompiledNetwork:
             if index > 0:
                 lend(record, input_delta=delta)
 
-    def _make_room_for_parts(self, lend: Lender, record: Any, layer: Layer) -> None:
+    def _describe(self, lend: Lender, record: Any, layer: Layer, rows: int) -> None:
+        """What a layer has of its own, whatever its neighbours."""
         record["atoms"], record["used"], addresses = self._agent["atoms"], record["online"], self._kernels.addresses
+        scratch = {"gradient_transposed": (0, 1)} | layer.kind.scratch(layer, rows)
+        lend(record, **{name: scratch_matrix(*shape) for name, shape in scratch.items()}, **layer.kind.tables(layer))
+        lend(record, **{name: getattr(layer, name) for name in ("fan_in", "units", "variety", "constant", "rectifies")})
+        lend(record, forward=addresses[layer.kind.forward], backward=addresses[layer.kind.backward])
+        real_units = (np.arange(padded(layer.units)) < layer.units).astype(np.float32)[None]
+        lend(record, has_bias="bias" in layer.tensors, real_units=real_units)
         if layer.is_noisy:
             lend(record["used"], **{name: scratch_matrix(*shape) for name, shape in layer.kind.slots(layer).items()})
             lend(record, input_noise=scratch_matrix(1, layer.fan_in), unit_noise=scratch_matrix(1, layer.units))

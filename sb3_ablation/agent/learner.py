@@ -207,6 +207,13 @@ class Learner:
         norm = float(self.clock["gradient_norm"])
         return self.network.unclipped_gradient_norm() if norm < 0 else norm
 
+    def can_be_released(self) -> bool:
+        """Not if a user's code keeps a view of the kernels' memory, which would be left behind."""
+        if self.compiled is None or not self.exposure:
+            return True
+        with self.compiled.loans.unguarded():
+            return not viewed_elsewhere(_trained_tensors(self.model))
+
     @contextmanager
     def released(self) -> Iterator[None]:
         """Inside, the model is a plain one, and anything of it may be read or replaced."""

@@ -29,7 +29,7 @@ _ARGUMENTS: list[dict[str, Any]] = [
 def _behaviour(kind: Any) -> tuple[str, float] | None:
     structures: list[Any] = []
     checksum = 0.0
-    for space in (spaces.Box(-1, 1, (6,)), spaces.Discrete(4), spaces.Box(0, 1, (5, 4, 2), bool)):
+    for space in (spaces.Box(-1, 1, (6,)), spaces.Discrete(4), spaces.Box(0, 1, (5, 4, 2))):
         for arguments in _ARGUMENTS:
             torch.manual_seed(0)
             try:

@@ -63,8 +63,8 @@ def bind_parts(lend: Lender, agent: Any, model: DQN) -> None:
     count, ends = expectation.atoms, expectation.value_range
     table = np.zeros((4, round_up(count, LANES)), np.float32)
     table[REAL, :count] = 1
-    table[POSITIONS, :count] = np.linspace(*ends, count) if ends else (np.arange(count) + 0.5) / count
     low, high = ends or (0, 0)
+    table[POSITIONS, :count] = np.linspace(low, high, count) if ends else (np.arange(count) + 0.5) / count
     lend(agent["atoms"], count=count, span=table.shape[1], first=round_up(int(agent["rule"]["n_actions"]), LANES))
     lend(agent["atoms"], is_categorical=bool(ends), low=low, high=high, table=table)
     agent["atoms"]["mixture"] = Mixture[vars(model)["bootstrap"].upper()]

@@ -4,6 +4,7 @@ A `forward` of the user's is run on stand-ins. It must have no branch, and name 
 and the operations below. It can then reach no state, and does the same every time.
 """
 
+import builtins
 import dis
 from collections.abc import Callable
 from functools import cache, partial
@@ -104,7 +105,7 @@ def _is_plain(forward: Any, submodules: set[str]) -> bool:
         return False
     if (names := _globals_of(forward.__code__)) is None or set(forward.__code__.co_names) - names - submodules - _NAMES:
         return False
-    known = forward.__builtins__ | forward.__globals__
+    known = vars(builtins) | forward.__globals__
     return all(any(known.get(name) is each for each in _NAMESPACES) for name in names)
 
 

@@ -43,7 +43,7 @@ def layers_of(grid: GridSettings) -> dict[str, dict[str, Any]]:
         for (path, value), (other, other_value) in itertools.product(leaves(layers[first]), leaves(layers[second])):
             overlap = all(a == b for a, b in zip(path, other, strict=False)) and path not in _LISTS
             if overlap and fingerprint([path, repr(value)]) != fingerprint([other, repr(other_value)]):
-                key = ".".join(map(str, min(path, other, key=len))).removeprefix("agent.")
+                key = ".".join(map(str, path[: len(other)])).removeprefix("agent.")
                 raise InputError(f"components: {first} and {second} set {key} differently, so they cannot be combined.")
     return layers
 

@@ -105,8 +105,12 @@ def _section(credits: list[Credit]) -> Section:
         return Section()
     name = "-".join(filter(None, ["credit", first.context and slug(first.context)]))
     rows: list[dict[str, Cell]] = [
-        {"Where": credit.where, "Component": each, "n": len(credit.seeds)}
-        | {title: estimate_of(measure(credit, each)) for title, measure in measures.items()}
+        {
+            "Where": credit.where,
+            "Component": each,
+            "n": len(credit.seeds),
+            **{title: estimate_of(measure(credit, each)) for title, measure in measures.items()},
+        }
         for credit in credits
         for each in credit.components
     ]

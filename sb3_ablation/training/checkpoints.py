@@ -136,6 +136,8 @@ class Checkpoints(PausingCallback):
     def _save(self) -> None:
         started = time.monotonic()
         try:
+            if not self._learner.can_be_released():
+                raise Opaque
             with self._learner.released():
                 saved = {
                     "fingerprint": self._fingerprint(),

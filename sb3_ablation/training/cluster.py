@@ -40,7 +40,7 @@ class DaskWorkers:
         self._client, self._folder, self._on_advance = client, folder, on_advance
         self.mailbox, self._copied, self._polled_at = (
             SchedulerMailbox(uuid.uuid4().hex),
-            dict[str, int](),
+            dict[str, int | None](),
             time.monotonic(),
         )
         self._running: dict[Any, Job] = {}

@@ -40,6 +40,7 @@ class Opaque(Exception):
 class _Walk:
     def __init__(self, modules: Collection[str], left_out: Iterable[object], trusts_c: bool) -> None:
         self.digest, self._modules, self._trusts_c = hashlib.sha256(), modules, trusts_c
+        self._sharers: dict[int, int] = {}
         self._seen = {id(each): (-1, each) for each in left_out}  # while an object lives, no other can have its id
 
     def add(self, thing: Any) -> None:
@@ -57,11 +58,20 @@ class _Walk:
                 self.add(part)
             self.digest.update(b")")
 
+    def _first_to_share(self, array: Any) -> int:
+        """A restored copy has the values of a view, and would not follow it afterwards."""
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        if not isinstance(array, np.ndarray):
+            return -1
+        memory = array.base.untyped_storage().data_ptr() if torch.is_tensor(array.base) else array.ctypes.data
+        return self._sharers.setdefault(memory, len(self._seen))
+
     def _parts(self, thing: Any) -> Iterable[Any]:
         match thing:
             case np.ndarray() | np.generic() if not thing.dtype.hasobject:
                 self.digest.update(np.ascontiguousarray(thing).data)
-                return thing.dtype, thing.shape
+                return thing.dtype, thing.shape, self._first_to_share(thing)
             case torch.Tensor():
                 return thing.detach().numpy(), thing.requires_grad, thing.grad if thing.is_leaf else None
             case set() | frozenset():

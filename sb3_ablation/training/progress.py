@@ -61,10 +61,10 @@ def restore(
             optimizer.state[tensor] = state
     for group, rate in zip(optimizer.param_groups, saved["rates"], strict=True):
         group["lr"] = rate
-    for setter, state in zip(
-        (np.random.set_state, random.setstate, torch.set_rng_state), unpack(saved["random"]), strict=True
-    ):
-        setter(state)
+    of_numpy, of_python, of_torch = unpack(saved["random"])
+    np.random.set_state(of_numpy)
+    random.setstate(of_python)
+    torch.set_rng_state(of_torch)
     for (holder, names), wanted in zip(_holders(model, validation, callbacks), saved["attributes"], strict=True):
         # One that is right already stays the same object, since others may hold it too.
         present = pack_attributes(holder, names)

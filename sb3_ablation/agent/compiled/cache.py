@@ -69,7 +69,7 @@ def load_kernels() -> SimpleNamespace:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):
                 if not intact():  # another process may have compiled while this one waited
-                    print("Compiling the DQN kernels. It happens once and takes about half a minute.", file=sys.stderr)
+                    print("Compiling the DQN kernels. It happens once and takes under a minute.", file=sys.stderr)
                     shutil.rmtree(folder, ignore_errors=True)
                     folder.mkdir(exist_ok=True)
                     kernels = _compile(folder)

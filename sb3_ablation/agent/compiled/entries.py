@@ -11,8 +11,8 @@ from sb3_ablation.agent.compiled import (
     distributions,
     dynamics,
     noise,
-    optimizers,
     replay,
+    resting_rows,
     rule_loops,
     schedule,
     steps,
@@ -107,7 +107,7 @@ def train(address: int, updates: int) -> None:
 @_entry(int64)
 def settle(address: int) -> None:
     agent = agent_at(address)
-    optimizers.settle(agent.network, agent.optimizer)
+    resting_rows.settle(agent.network, agent.optimizer)
 
 
 # The compiled network on a compiled environment.

@@ -7,8 +7,8 @@ import numpy as np
 
 from sb3_ablation.agent.compiled.layers.atoms import ATOMS
 from sb3_ablation.agent.compiled.layers.kind import Layer
+from sb3_ablation.agent.compiled.moments import CHUNK, Optimizer
 from sb3_ablation.agent.compiled.noise import LEVELS
-from sb3_ablation.agent.compiled.optimizers import CHUNK, Optimizer
 from sb3_ablation.agent.compiled.products import BLOCK, padded, round_up, stride_of
 from sb3_ablation.agent.compiled.replay import Sampling
 from sb3_ablation.agent.compiled.simd import LANES

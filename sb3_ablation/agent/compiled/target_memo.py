@@ -6,9 +6,9 @@ A row's values do not depend on the rest of its batch, so the run is the same, b
 import numpy as np
 
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
+from sb3_ablation.agent.compiled.moments import CHUNK
 from sb3_ablation.agent.compiled.network import forward
 from sb3_ablation.agent.compiled.observations import copy_row, set_input, update_copy
-from sb3_ablation.agent.compiled.optimizers import CHUNK
 from sb3_ablation.agent.compiled.records import integers, matrix
 from sb3_ablation.agent.compiled.simd import load, nonzero_bits, store
 

@@ -11,9 +11,11 @@ import numpy as np
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
 from sb3_ablation.agent.compiled.layers.dense import DENSE, bias_gradient
 from sb3_ablation.agent.compiled.layers.kind import Layer
-from sb3_ablation.agent.compiled.optimizers import CHUNK, clear_rows, move_rows, squared_norm
+from sb3_ablation.agent.compiled.moments import CHUNK
+from sb3_ablation.agent.compiled.optimizers import squared_norm
 from sb3_ablation.agent.compiled.products import BLOCK, nonzero_in_block, padded
 from sb3_ablation.agent.compiled.records import integers, matrix
+from sb3_ablation.agent.compiled.resting_rows import clear_rows, move_rows
 from sb3_ablation.agent.compiled.simd import (
     LANES,
     element,

@@ -13,9 +13,9 @@ from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
 from sb3_ablation.agent.compiled.layers.dense import DENSE, bias_gradient
 from sb3_ablation.agent.compiled.layers.kind import Layer, Shapes
 from sb3_ablation.agent.compiled.layers.patches import shared_counts
-from sb3_ablation.agent.compiled.optimizers import clear_rows
 from sb3_ablation.agent.compiled.products import BLOCK, WIDEST_STRIP, nonzero_in_block
 from sb3_ablation.agent.compiled.records import integer_matrix, integers, matrix
+from sb3_ablation.agent.compiled.resting_rows import clear_rows
 from sb3_ablation.agent.compiled.simd import (
     LANES,
     element,
@@ -160,7 +160,7 @@ def _flag_inputs(layer: Record, first: int, count: int) -> int:
             flags[np.uint64(start + channel)] = bits = nonzero_in_block(
                 transposed, channel, start, min(BLOCK, count - start)
             )
-            channels |= np.int64(bits != 0) << channel
+            channels |= int(bits != 0) << channel
     return channels
 
 
