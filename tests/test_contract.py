@@ -17,7 +17,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from custom_policies import dueling
+from custom_policies import DuelingSum
 from sb3_ablation import AblationDQN, InputError, ValidationCallback
 
 
@@ -246,7 +246,7 @@ def test_patched_classes_and_global_hooks_are_honoured(monkeypatch):
 
 
 def test_an_edited_dueling_sum_is_not_replaced_by_the_kernels_own(monkeypatch):
-    monkeypatch.setattr(dueling.DuelingSum, "forward", lambda _, out: out[:, :-1] + out[:, -1:])
+    monkeypatch.setattr(DuelingSum, "forward", lambda _, out: out[:, :-1] + out[:, -1:])
     assert small(policy="DuelingPolicy").learn(5).training_path.network == "torch"
 
 

@@ -274,7 +274,7 @@ def small_install(folder):
     (folder / "sb3_ablation" / "__init__.py").touch()
     (source / "part.py").write_text("import numba\n@numba.njit\ndef part(): return 1\n")
     (source / "entries.py").write_text(
-        "from .part import part\ndef entry(): return part()\nSIGNATURES = {entry: ((), True)}\n"
+        "from .part import part\ndef entry(): return part()\nSIGNATURES = {entry: ((), True)}\nPASS_SIGNATURES = {}\n"
     )
 
     def call(cache_folder):

@@ -11,6 +11,7 @@ from sb3_ablation import InputError
 from sb3_ablation.envs.making import make_env
 from sb3_ablation.envs.wrapping import DEFAULT_TIME_LIMIT, time_limit_of
 from sb3_ablation.grids.schema import override
+from sb3_ablation.inputs.own_code import OwnCode
 from sb3_ablation.results.format import encode_trial, read_snapshot, read_trial
 from sb3_ablation.settings import TrialSettings
 from sb3_ablation.training import trial
@@ -58,7 +59,7 @@ def job(**changes):
 @pytest.fixture
 def train(tmp_path):
     def run(**changes):
-        (tmp_path / "id.npz").write_bytes(encode_trial(*trial.train(job(**changes), set())))
+        (tmp_path / "id.npz").write_bytes(encode_trial(*trial.train(job(**changes), OwnCode(()), None)))
         return read_trial(tmp_path / "id.npz")
 
     return run
@@ -76,7 +77,7 @@ def train(tmp_path):
         ({"env": "Parts-v0", "validation": {"states": {"s": {"a": 1, "b": [0, 1]}}}}, "vector driver, torch"),
         ({"agent": {"policy_kwargs": {"activation_fn": "Softsign"}}}, "vector driver, torch"),
         *(({"env": "Spaces-v0", "env_kwargs": {"name": name}}, "") for name in ("dict", "multi", "square")),
-        (ATARI, "vector driver, torch"),
+        (ATARI, "gymnasium driver"),
     ],
 )
 def test_environments(train, tmp_path, changes, path):

@@ -209,6 +209,7 @@ class Learner:
 
     def can_be_released(self) -> bool:
         """Not if a user's code keeps a view of the kernels' memory, which would be left behind."""
+        self.notice_changes()  # which takes back the tensors that were touched
         if self.compiled is None or not self.exposure:
             return True
         with self.compiled.loans.unguarded():

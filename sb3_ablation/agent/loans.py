@@ -122,9 +122,10 @@ class Loans:
             _guards[id(tensor)], tensor.__class__ = on_touch, _GUARDED[kind]
 
     def guard(self) -> None:
-        self._are_guarded = True
+        self._are_guarded, at_large = True, {id(loan.tensor) for loan, *_ in self.touched}
         for loan in self._all:
-            self._guard(loan)
+            if id(loan.tensor) not in at_large:  # `take_back` guards those
+                self._guard(loan)
 
     def unguard(self) -> None:
         self._are_guarded = False
