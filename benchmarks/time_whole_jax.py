@@ -2,7 +2,8 @@
 
 It runs in the JAX environment and prints JSON. It is given every advantage that we found: the convolution is one
 product over patches, boards are stored as bools, the target is copied once a period and never selected at each step,
-and seeds are batched with vmap. Only the steps after the warm-up are timed.
+seeds are batched with vmap, and a game has its minimal actions and a buffer of only 3,000 steps. Only
+the steps after the warm-up are timed.
 """
 
 import json
@@ -35,7 +36,7 @@ def q_of(network, batch):
         _, height, width, _ = values.shape
         values = jnp.concatenate([values[:, y : height - 2 + y, x : width - 2 + x] for y, x in np.ndindex(3, 3)], -1)
     for weights, bias in network[:-1]:
-        values = jnp.maximum(values @ weights + bias, 0).reshape(len(batch), -1)
+        values = jax.nn.relu(values @ weights + bias).reshape(len(batch), -1)
     return values @ network[-1][0] + network[-1][1]
 
 
@@ -43,11 +44,11 @@ class Trainer:
     def __init__(self, settings):
         self.agent = agent = settings["agent"]
         name, is_board = settings["env"], settings["env"].startswith("MinAtar/")
-        keywords = {"use_minimal_action_set": False} if is_board else {}
-        self.env, self.rules = gymnax.make(f"{name[8:-3]}-MinAtar" if is_board else name, **keywords)
-        self.stored_as, self.rows = bool if is_board else jnp.float32, min(agent["buffer_size"], settings["steps"])
-        self.warm_up, self.period = agent["learning_starts"], agent["target_update_interval"]
-        self.periods = (settings["steps"] - self.warm_up) // self.period
+        self.env, self.rules = gymnax.make(f"{name[8:-3]}-MinAtar" if is_board else name)
+        self.warm_up, self.period = min(agent["learning_starts"], 1000), agent["target_update_interval"]
+        self.periods = 2 if is_board else (settings["steps"] - self.warm_up) // self.period
+        self.stored_as = bool if is_board else jnp.float32
+        self.rows = min(agent["buffer_size"], self.warm_up + self.periods * self.period)
         options, rate = agent["policy_kwargs"].get("optimizer_kwargs"), agent["learning_rate"]
         self.optimizer = optax.adam(rate)
         if agent["optimizer"] == "rmsprop":
@@ -70,7 +71,9 @@ class Trainer:
 
     def loss(self, network, target, observations, actions, rewards, afters, ended):
         wanted = rewards + jnp.where(ended, 0, self.agent["gamma"]) * q_of(target, afters).max(1)
-        return optax.huber_loss(q_of(network, observations)[jnp.arange(len(actions)), actions], wanted).mean()
+        return optax.huber_loss(
+            jnp.take_along_axis(q_of(network, observations), actions[:, None], 1).ravel(), wanted
+        ).mean()
 
     def start(self, key):
         observation, game = self.env.reset(key, self.rules)

@@ -98,6 +98,9 @@ QUANTILES = replace(S, step_reward=None).changed(
 AGAINST_PEERS = {
     "S": replace(S, jax_seeds=(1, 10), whole_jax_seeds=(1, 10)),
     "S1": replace(S.changed(replay=False), jax_seeds=(1, 10, 100), whole_jax_seeds=(10, 100)),
+    "S1 for 200,000 steps": replace(
+        S.changed(replay=False, steps=200_000), step_reward=None, whole_jax_seeds=(10, 100)
+    ),
     "Z": replace(Z, jax_seeds=(1, 10)),
     "Z until the buffer is full": replace(Z.changed(steps=50_000), step_reward=None, jax_seeds=(1,)),
     "SB3's defaults": SB3_DEFAULTS,

@@ -1,6 +1,7 @@
 """Compiled code stands in only for known methods. After a user's code has run, training goes on as in SB3."""
 
 import copy
+import inspect
 
 import gymnasium as gym
 import numpy as np
@@ -248,6 +249,13 @@ def test_patched_classes_and_global_hooks_are_honoured(monkeypatch):
 def test_an_edited_dueling_sum_is_not_replaced_by_the_kernels_own(monkeypatch):
     monkeypatch.setattr(DuelingSum, "forward", lambda _, out: out[:, :-1] + out[:, -1:])
     assert small(policy="DuelingPolicy").learn(5).training_path.network == "torch"
+
+
+def test_torchs_own_wrapping_of_a_step_is_no_patch_and_hides_none(monkeypatch):
+    plain = inspect.unwrap(torch.optim.Adam.step)
+    for step, network in ((plain, "compiled"), (lambda *args: plain(*args), "torch")):
+        monkeypatch.setattr(torch.optim.AdamW, "step", step)  # as it is before any optimiser has been made
+        assert small(optimizer="adamw").learn(5).training_path.network == network
 
 
 def test_what_is_found_too_late_is_an_error_that_names_it(monkeypatch):

@@ -94,6 +94,10 @@ class ClassicControl:
         return step
 
 
+def _is_equal(found: Any, wanted: Any) -> bool:
+    return found == wanted if isinstance(found, float | str) else np.array_equal(found, wanted)
+
+
 def recognise(env: gym.Env) -> ClassicControl:
     core, wrappers = env.unwrapped, wrappers_of(env)
     if type(core) not in _KNOWN:
@@ -107,7 +111,7 @@ def recognise(env: gym.Env) -> ClassicControl:
     if monitor is not None and (monitor.info_keywords or monitor.reset_keywords):
         raise NotCompilable("the Monitor logs extra keys")
     task, step_reward, constants = _KNOWN[type(core)]
-    if changed := [name for name, value in constants.items() if not np.array_equal(getattr(core, name, ""), value)]:
+    if changed := [name for name, value in constants.items() if not _is_equal(getattr(core, name, ""), value)]:
         raise NotCompilable(f"the environment's {changed[0]} is changed")
     for each in (core, *wrappers):
         require_known(each, type(each), type(each).__name__)

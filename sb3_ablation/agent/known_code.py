@@ -30,8 +30,10 @@ def _is_patch(kind: type, member: object) -> bool:
             isinstance(member, type) or get_origin(member) or inspect.ismethoddescriptor(member)
         )
     *owner, _ = member.__qualname__.split(".")
-    is_another_classes = len(owner) == 1 and owner[0] != kind.__name__
-    return is_another_classes or member.__globals__.get("__name__", "").partition(".")[0] not in _TRUSTED
+    # torch wraps an optimiser's step in place, even one that is inherited.
+    is_another_classes = len(owner) == 1 and owner[0] != kind.__name__ and not hasattr(member, "hooked")
+    homes = (getattr(each, "__globals__", {"__name__": "torch"}) for each in (member, inspect.unwrap(member)))
+    return is_another_classes or any(each.get("__name__", "").partition(".")[0] not in _TRUSTED for each in homes)
 
 
 class _Methods:
@@ -39,19 +41,16 @@ class _Methods:
 
     def __init__(self, base: type) -> None:
         self._library = [vars(kind) for kind in base.__mro__ if is_library_class(kind)]
-        self._members = self._current_members()
+        self._members = [members.copy() for members in self._library]
         found = [
             (kind, name, each) for kind in base.__mro__ for name, each in vars(kind).items() if name not in _BOOKKEEPING
         ]
         self.names = {name for _, name, each in found if hasattr(each, "__get__") or callable(each)}
         self.patched = {name for kind, name, each in found if is_library_class(kind) and _is_patch(kind, each)}
 
-    def _current_members(self) -> list[list[object]]:
-        return [list(members.values()) for members in self._library]
-
     @classmethod
     def of(cls, base: type) -> "_Methods":
-        if (seen := _inspected.get(base)) is None or seen._members != seen._current_members():
+        if (seen := _inspected.get(base)) is None or seen._library != seen._members:
             seen = _inspected[base] = cls(base)
         return seen
 

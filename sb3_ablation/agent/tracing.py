@@ -6,8 +6,9 @@ and the operations below. It can then reach no state, and does the same every ti
 
 import builtins
 import dis
+import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
@@ -50,8 +51,9 @@ def require_module(module: Any, kind: type, what: str = "", harmless: tuple[str,
         raise NotCompilable("the network has hooks")
 
 
+@lru_cache(maxsize=32)
 def _places(shape: tuple[int, ...]) -> torch.Tensor:
-    return torch.from_numpy(np.arange(_BATCH * np.prod(shape, dtype=int)).reshape(_BATCH, *shape))
+    return torch.from_numpy(np.arange(_BATCH * math.prod(shape)).reshape(_BATCH, *shape))
 
 
 class _Values:
@@ -105,8 +107,8 @@ def _is_plain(forward: Any, submodules: set[str]) -> bool:
         return False
     if (names := _globals_of(forward.__code__)) is None or set(forward.__code__.co_names) - names - submodules - _NAMES:
         return False
-    known = vars(builtins) | forward.__globals__
-    return all(any(known.get(name) is each for each in _NAMESPACES) for name in names)
+    named = (forward.__globals__.get(name, vars(builtins).get(name)) for name in names)
+    return all(any(value is each for each in _NAMESPACES) for value in named)
 
 
 class Trace:
@@ -120,6 +122,8 @@ class Trace:
         if not isinstance(values, _Values) or values.depth != self._depth:
             raise NotCompilable("the network is not one chain of layers")
         places = values.places.numpy()
+        if values.places is _places(places.shape[1:]):
+            return places[0]
         if (
             len(places) != _BATCH
             or (places.reshape(_BATCH, -1) - places[0].ravel() != np.arange(_BATCH)[:, None] * places[0].size).any()
