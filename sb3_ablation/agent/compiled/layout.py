@@ -32,9 +32,10 @@ class LayoutError(ValueError):
 def aligned_zeros(count: int) -> np.ndarray:
     """A large array starts a huge page, which numpy asks for from 4 MiB on. It saves a wide layer a tenth."""
     unit = _HUGE_PAGE if count >= _HUGE_PAGE // 8 else LANES
-    spare = np.zeros(count + 2 * unit, np.float32)
-    skipped = -spare.ctypes.data // 4 % unit
-    return spare[skipped : skipped + count]
+    spare = np.empty(count + 2 * unit, np.float32)  # so that the unused part takes no memory
+    used = spare[-spare.ctypes.data // 4 % unit :][:count]
+    used[:] = 0
+    return used
 
 
 def as_matrix(flat: np.ndarray, rows: int, columns: int) -> np.ndarray:
