@@ -35,6 +35,11 @@ def test_designs(here):
     assert len(load_grid("rainbow").variants) == 3 * 14 and len(load_grid("rainbow-factorial").variants) == 3 * 64
 
 
+def test_double_targets_with_no_lag_differ_only_under_noise():
+    grid = load_grid("rainbow-factorial", {"env": "CartPole-v1", "target_update_interval": 1})
+    assert len(grid.variants) == 16 + 32 and {len(each.names) for each in grid.variants} == {1, 2}
+
+
 def test_components_add_their_callbacks_and_may_agree(here):
     components = {
         "a": {"callbacks": ["m:A"], "gamma": 0.9},

@@ -97,7 +97,7 @@ def test_the_claims(tmp_path, cost_of_no_target, verdicts):
     arms = arms_in(made_up(tmp_path, "minatar", run))
     assert len(arms) == 20 and [each.verdict for each in judge_claims(arms)] == verdicts
     for arm, variant in arms.items():
-        expected = {"DQN": 9, "No replay": 5}.get(
+        expected = {"DQN": 9, "DQN without replay": 5}.get(
             arm.agent, (9 if arm.agent.endswith("network") else 5) - cost_of_no_target
         )
         assert score(variant.trials[0]) == pytest.approx(expected, abs=0.05)

@@ -200,8 +200,9 @@ def test_a_noisy_layer_is_its_definition():
 
 def test_noise_explores_and_has_a_stream_of_its_own():
     greedy = {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_starts": 0, "learning_rate": 1e-12}
-    for noisy, actions in ((False, 1), (True, 3)):
-        model = rainbow(Noise(spaces.Discrete(1)), {"noisy": noisy, "noise_scale": 2}, **greedy).learn(60)
+    own = type("Own", (AblationDQN,), {"predict": lambda *args, **kwargs: DQN.predict(*args, **kwargs)})
+    for noisy, kind, actions in ((False, AblationDQN, 1), (True, AblationDQN, 3), (True, own, 3)):
+        model = rainbow(Noise(spaces.Discrete(1)), {"noisy": noisy, "noise_scale": 2}, kind=kind, **greedy).learn(60)
         assert len(np.unique(model.replay_buffer.actions[:60])) == actions
     runs = [
         rainbow(env, **changes).learn(200, callback)

@@ -54,11 +54,11 @@ class TorchNetwork:
         return torch_q_values(self._model, observation)
 
     def greedy_actions(self, observations: Any) -> np.ndarray:
-        with self._noise_in(self._model.q_net):
+        with self.noise_in(self._model.q_net):
             return self._model.policy.predict(observations, None, None, False)[0]
 
     @contextmanager
-    def _noise_in(self, network: torch.nn.Module) -> Iterator[None]:
+    def noise_in(self, network: torch.nn.Module) -> Iterator[None]:
         layers = noisy_layers(network) if self._record["noise_levels"]["rows"] else []
         for layer in layers:
             drawn = [np.empty(size, np.float32) for size in (layer.in_features, layer.out_features)]
@@ -103,7 +103,7 @@ class TorchNetwork:
             model.policy.set_training_mode(False)  # as the target network is, so that BatchNorm sees each batch once
         network, observations = model.q_net_target if of_target else model.q_net, self._observations[of_next_states]
         has_atoms = self._record["atoms"]["count"]
-        with torch.set_grad_enabled(for_learning), self._noise_in(network):
+        with torch.set_grad_enabled(for_learning), self.noise_in(network):
             self._q = q = atoms_of(network, observations) if has_atoms else network(observations)
         if is_online_guess:
             model.policy.set_training_mode(True)

@@ -27,7 +27,8 @@ def canonical(settings: TrialSettings) -> dict[str, Any]:
     rollout_steps = given.train_freq if isinstance(given.train_freq, int) else 1
     if given.tau == 1 and not given.freeze_target_once and given.target_update_interval <= rollout_steps:
         agent["target_update_interval"] = 1
-        if given.updates_per_rollout == 1 and given.bootstrap in ("target", "double", "inverse_double"):
+        doubles = () if given.policy_kwargs.get("noisy") else ("double", "inverse_double")  # two draws of noise differ
+        if given.updates_per_rollout == 1 and given.bootstrap in ("target", *doubles):
             agent["bootstrap"] = "online"
     for name in given.model_copy(update={"bootstrap": agent["bootstrap"]}).idle_settings():
         del agent[name]

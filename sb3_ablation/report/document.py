@@ -53,6 +53,7 @@ class Section:
 
     findings: list[str] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
+    leads: bool = False  # it has the results' own score, so it comes before the general sections
 
     def with_findings_inside(self) -> "Section":
         """The findings move from the top of the report to below this section's heading."""

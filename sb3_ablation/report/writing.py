@@ -54,7 +54,8 @@ def _sections(results: Results) -> list[Section]:
         variants = [each for each in results.variants if each.env == env and each.trials]
         sections += [reference_section(env, variants), zoo_section(env, variants)]
     sections += [aggregate_section(group, colours) for group in by_epsilon if len(group) == 1]
-    return [*sections, *study_sections(results, colours), method_section(results)]
+    gaps, *others = *sections, *study_sections(results, colours), method_section(results)
+    return [gaps, *sorted(others, key=lambda each: not each.leads)]
 
 
 def compose(results: Results) -> list[Block]:

@@ -9,6 +9,7 @@ from sb3_ablation.agent.compiled.steps import Stage
 from sb3_ablation.agent.drivers.driver import Driver, Listener, Step, write_transition
 from sb3_ablation.agent.learner import Learner
 from sb3_ablation.agent.routes import own_methods, samples_its_own_way
+from sb3_ablation.agent.torch_network import TorchNetwork
 from sb3_ablation.envs.wrapping import KeepFinalObservation
 
 
@@ -28,8 +29,9 @@ class VectorDriver(Driver):
         if learner.agent["replays"]:
             return np.array([first])
         if self._by_predict and model.num_timesteps >= model.learning_starts:
-            assert model._last_obs is not None
-            return model.predict(model._last_obs, deterministic=False)[0]
+            assert model._last_obs is not None and isinstance(learner.network, TorchNetwork)
+            with learner.network.noise_in(model.q_net):
+                return model.predict(model._last_obs, deterministic=False)[0]
         if first < 0:
             return learner.network.greedy_actions(model._last_obs)
         if self._by_sample:

@@ -14,7 +14,12 @@ CITATION = (
     'Experiments", version 1, arXiv 1903.03176; settings and figure at github.com/kenjyoung/MinAtar'
 )
 FRAMES, SEEDS, EPISODES = 5_000_000, 30, 100
-DQN, NO_TARGET, NO_REPLAY, NEITHER = AGENTS = "DQN", "No target network", "No replay", "Neither"
+DQN, NO_TARGET, NO_REPLAY, NEITHER = AGENTS = (
+    "DQN",
+    "DQN without a target network",
+    "DQN without replay",
+    "DQN with neither",
+)
 score = partial(training_return_at, episodes=EPISODES)
 
 # Model-digitised from the repository's figure of March 2019, at each of these frames. None is unreadable.

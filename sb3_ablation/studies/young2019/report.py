@@ -96,6 +96,18 @@ def _score_row(arm: Arm, variant: VariantRuns) -> dict[str, Cell]:
     }
 
 
+def _score_findings(arms: Arms) -> list[str]:
+    means: dict[tuple[int, str], list[str]] = {}
+    for arm, variant in arms.items():
+        means.setdefault((arm.frames, arm.agent), []).append(
+            f"{show_number(scores_of(variant, score).mean())} on {arm.game}"
+        )
+    return [
+        f"{agent}, at the paper's settings, has a mean training return after {frames:,} frames of {', '.join(each)}."
+        for (frames, agent), each in means.items()
+    ]
+
+
 def _figures(arms: Arms, colours: Mapping[str, str]) -> list[Block]:
     blocks: list[Block] = []
     for game in dict.fromkeys(arm.game for arm in arms):
@@ -124,4 +136,5 @@ def section_of(results: Results, colours: Mapping[str, str]) -> Section:
         *claim_tables(claims, "minatar-", "What the paper's figure shows, tested by training return."),
         *_figures(arms, colours),
     ]
-    return Section([*verdict_findings(claims, "the 2 claims of MinAtar's figure"), *gap.findings], blocks)
+    findings = [*gap.findings, *_score_findings(arms), *verdict_findings(claims, "the 2 claims of MinAtar's figure")]
+    return Section(findings, blocks, leads=True)
