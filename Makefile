@@ -34,9 +34,7 @@ reference: .venv/installed-dev
 		--out results/triad-tuned
 	$(ABLATE) run --grid zoo --set 'env=[$(ZOO_TASKS), LunarLander-v3]'
 	$(ABLATE) run --grid zoo-ablation --set 'env=[$(ZOO_TASKS)]'
-	$(ABLATE) run --grid minatar
-	mkdir -p results/minatar-tuned && cp -r results/minatar/trials results/minatar-tuned
-	$(ABLATE) run --grid minatar-tuned
+	for grid in minatar minatar-tuned; do $(ABLATE) run --grid $$grid || exit; done
 	for name in $$(ls reports/reference); do $(ABLATE) report results/$$name --out reports/reference/$$name || exit; done
 
 .venv/installed: pyproject.toml constraints.txt

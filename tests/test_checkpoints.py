@@ -67,6 +67,10 @@ class Views(PeriodicCallback):
         self.view = getattr(self, "view", self.model.q_net.q_net[0].bias.detach())
         self.model.gamma = 0.9 + 0.1 * self.view[0].item()
 
+class Stops(BaseCallback):
+    def _on_step(self):
+        return self.num_timesteps != 250
+
 class Counts(AblationDQN):
     def train(self, gradient_steps, batch_size=100):
         self.rounds = getattr(self, "rounds", 0) + 1
@@ -142,6 +146,12 @@ def test_a_resumed_trial_has_the_same_bits(here, changes, resumes):
     assert not none and undisturbed == with_checkpoints == resumed
     assert (step_of(later[0]) > step_of(middle)) == resumes
     assert trained(job, later[-2], checkpoint_seconds=60)[0] == undisturbed  # and from a resumed trial's own
+
+
+def test_a_trial_that_a_callback_has_stopped_is_not_resumed_past_that(here):
+    Path("own.py").write_text(OWN)
+    whole, saved = trained(job := job_of(callbacks=["own:Stops"]))
+    assert trained(job, saved[-1])[0] == whole
 
 
 def test_more_steps_than_the_journal_holds(here):

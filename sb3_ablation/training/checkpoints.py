@@ -6,6 +6,7 @@ updates, which rebuilds the environments and the buffer. A fingerprint of everyt
 
 import gzip
 import json
+import math
 import time
 import zlib
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from stable_baselines3 import DQN
 
 from sb3_ablation.agent.callbacks import NEVER, PausingCallback
 from sb3_ablation.agent.classic_control import recognise
@@ -27,10 +29,10 @@ from sb3_ablation.inputs.digests import digest_of, library_versions
 from sb3_ablation.inputs.ledger import Ledger
 from sb3_ablation.inputs.own_code import OwnCode
 from sb3_ablation.training import progress
-from sb3_ablation.training.fingerprints import Opaque, fingerprint
+from sb3_ablation.training.fingerprints import fingerprint
 from sb3_ablation.training.jobs import Job
 
-_REPORT_SECONDS = 1.0
+_REPORT_SECONDS, _FIRST_STRIDE = 1.0, 256
 _MOST_OVERHEAD = 0.02  # a large state is stored less often
 
 
@@ -53,11 +55,12 @@ class Heartbeat(PausingCallback):
     """Tells how far a trial is, about once a second. It comes last among the callbacks."""
 
     only_reads = follows_replay = True
+    model: DQN
 
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job = job
-        self._stride, self._due = 256, 256
+        self._stride = self._due = _FIRST_STRIDE
         self._paused_at = self._reported_at = time.monotonic()
 
     def next_pause(self) -> tuple[int, int]:
@@ -65,9 +68,12 @@ class Heartbeat(PausingCallback):
 
     def on_pause(self, step: int) -> None:
         if step >= self._due:
-            if time.monotonic() - self._paused_at < _REPORT_SECONDS / 4:
-                self._stride = min(4 * self._stride, JOURNAL_LENGTH)
-            self._due, self._paused_at = step + self._stride, time.monotonic()
+            elapsed, self._paused_at = time.monotonic() - self._paused_at, time.monotonic()
+            growth = min(_REPORT_SECONDS / 2 / (elapsed + 1e-9), 8)
+            self._stride = min(math.ceil(self._stride * growth), JOURNAL_LENGTH)
+            self._due = step + self._stride
+            if step < self.model.learning_starts < self._due:  # steps are about to become far slower
+                self._stride, self._due = _FIRST_STRIDE, self.model.learning_starts + _FIRST_STRIDE
             if self._paused_at - self._reported_at >= _REPORT_SECONDS:
                 episodes, steps = self._job.settings.episodes, self._job.settings.steps
                 self._job.mailbox.report(
@@ -119,7 +125,7 @@ class Checkpoints(PausingCallback):
             taken = journal[np.arange(self._noted, step) % JOURNAL_LENGTH]
             self._actions.append(taken.astype(np.min_scalar_type(self._learner.n_actions)))
             self._noted, self._due = step, step + JOURNAL_LENGTH
-            if is_time and step:
+            if is_time and step and not self._learner.clock["stopping"]:  # a resumed trial would not stop
                 self._save()
 
     def _fingerprint(self) -> str:
@@ -133,30 +139,27 @@ class Checkpoints(PausingCallback):
         only_env_can_change = not (self._job.settings.callbacks or self._job.settings.agent_class)
         return fingerprint(things, modules, [self._learner, self._validation, optimizer], only_env_can_change)
 
+    def _encoded(self) -> bytes:
+        saved = {
+            "fingerprint": self._fingerprint(),
+            "of": [self._job.id, _release()],
+            "inputs": self._code.inputs_so_far(),
+            "actions": pack(np.concatenate(self._actions)),
+            "played": pack(np.array(self._validation.tape.actions)),
+            "clock": {name: float(self._learner.clock[name]) for name in ("loss", "gradient_norm")},
+            "progress": progress.capture(self.model, self._validation, self._callbacks),
+        }
+        return gzip.compress(json.dumps(saved).encode(), 1)
+
     def _save(self) -> None:
-        started = time.monotonic()
-        try:
-            if not self._learner.can_be_released():
-                raise Opaque
-            with self._learner.released():
-                saved = {
-                    "fingerprint": self._fingerprint(),
-                    "of": [self._job.id, _release()],
-                    "inputs": self._code.inputs_so_far(),
-                    "actions": pack(np.concatenate(self._actions)),
-                    "played": pack(np.array(self._validation.tape.actions)),
-                    "clock": {name: float(self._learner.clock[name]) for name in ("loss", "gradient_norm")},
-                    "progress": progress.capture(self.model, self._validation, self._callbacks),
-                }
-            self._job.mailbox.save(self._job.id, gzip.compress(json.dumps(saved).encode(), 1))
-        except Opaque:
-            self._next_save = float("inf")
-        else:
-            wait = max(
-                self._job.checkpoint_seconds,
-                (time.monotonic() - started) / _MOST_OVERHEAD * bool(self._job.checkpoint_seconds),
-            )
-            self._next_save = time.monotonic() + wait
+        """State that cannot be kept, for whatever reason, ends the checkpoints and not the trial."""
+        started, seconds, self._next_save = time.monotonic(), self._job.checkpoint_seconds, math.inf
+        if self._learner.can_be_released():
+            with self._learner.released(), suppress(Exception):
+                self._job.mailbox.save(self._job.id, self._encoded())
+                self._next_save = time.monotonic() + (
+                    seconds and max(seconds, (time.monotonic() - started) / _MOST_OVERHEAD)
+                )
 
     def _resume(self) -> None:
         assert self._saved is not None

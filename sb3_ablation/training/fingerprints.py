@@ -117,8 +117,5 @@ class _Walk:
 def fingerprint(things: Iterable[object], modules: Collection[str], left_out: Iterable[object], trusts_c: bool) -> str:
     """`modules` names the user's, whose globals and classes count. With `trusts_c`, C objects need not be readable."""
     walk = _Walk(modules, left_out, trusts_c)
-    try:
-        walk.add(list(things))
-    except Exception as error:  # looking at an object may run any of its code
-        raise Opaque from error
+    walk.add(list(things))
     return walk.digest.hexdigest()

@@ -152,7 +152,8 @@ def train(job: Job, code: OwnCode, saved: dict[str, Any] | None) -> tuple[Trial,
             model._env_cannot_know_model = True
             budget = {"total_episodes": settings.episodes} if settings.episodes else {}  # an own `learn` may lack it
             checkpoints = Checkpoints(job, code, validation, callbacks[1:], saved)
-            callbacks += [checkpoints] * (model.device.type == "cpu")  # a GPU does not repeat to the bit anyway
+            # A GPU does not repeat to the bit, and an own `learn` has variables that no fingerprint sees.
+            callbacks += [checkpoints] * (model.device.type == "cpu" and type(model).learn is AblationDQN.learn)
             try:
                 model.learn(settings.steps, callback=[*callbacks, heartbeat], **budget)  # type: ignore[arg-type]
             finally:
