@@ -16,10 +16,10 @@ class Static(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self.frames[0], {}
+        return self.frames[0].copy(), {}
 
     def step(self, action):
-        return self.frames[self.np_random.integers(64)], float(action == 0), False, False, {}
+        return self.frames[self.np_random.integers(64)].copy(), float(action == 0), False, False, {}
 
 
 class Convolutions(BaseFeaturesExtractor):
