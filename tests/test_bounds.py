@@ -96,9 +96,9 @@ def test_the_same_under_numbas_bounds_checks(tmp_path):
     """It compiles the kernels anew, under NUMBA_DISABLE_JIT too, which they must ignore."""
     variables = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_DISABLE_JIT": "1", "SB3_ABLATION_CACHE": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "any_shape or stray"]
-    command += [__file__, str(Path(__file__).with_name("test_convolutions.py"))]
+    command += [str(Path(__file__).with_name(f"test_{each}.py")) for each in ("bounds", "convolutions", "rainbow")]
     ran = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
-    assert "3 passed" in ran.stdout, ran.stdout
+    assert "4 passed" in ran.stdout, ran.stdout
 
 
 def test_a_stray_vector_is_caught_where_checks_are_on():
