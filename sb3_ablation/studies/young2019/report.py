@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sb3_ablation.analysis.claims import Claim, Condition, judge, paired
+from sb3_ablation.analysis.claims import HOLDS, INCONCLUSIVE, Claim, Condition, judge, paired
 from sb3_ablation.analysis.curves import curve
 from sb3_ablation.analysis.inference import location, ratio
 from sb3_ablation.analysis.numbers import show_number
@@ -108,6 +108,15 @@ def _score_findings(arms: Arms) -> list[str]:
     ]
 
 
+def _partial_findings(claims: list[Claim]) -> list[str]:
+    return [
+        f"Claim {claim.number} is not settled for all games, but holds on {', '.join(games)}. It is: {claim.text}"
+        for claim in claims
+        if claim.verdict == INCONCLUSIVE
+        and (games := [each.condition.name.partition(",")[0] for each in claim.evidence if each.verdict == HOLDS])
+    ]
+
+
 def _figures(arms: Arms, colours: Mapping[str, str]) -> list[Block]:
     blocks: list[Block] = []
     for game in dict.fromkeys(arm.game for arm in arms):
@@ -137,4 +146,4 @@ def section_of(results: Results, colours: Mapping[str, str]) -> Section:
         *_figures(arms, colours),
     ]
     findings = [*gap.findings, *_score_findings(arms), *verdict_findings(claims, "the 2 claims of MinAtar's figure")]
-    return Section(findings, blocks, leads=True)
+    return Section([*findings, *_partial_findings(claims)], blocks, leads=True)
