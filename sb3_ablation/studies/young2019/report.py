@@ -78,8 +78,9 @@ def _gap_section(results: Results, arms: Arms) -> Section:
         "chose on other seeds. DQN keeps the paper's. The share of the gap has Fieller's 95% interval, paired by seed."
     )
     findings = [
-        f"On {each['Game']}, tuning the agent without replay ({each['Chosen']}) closes {each['Gap closed, %']} percent "
-        f"of its gap to DQN in training return, and leaves {each['Gap left']}, at {each['Frames']:,} frames."
+        f"On {each['Game']}, tuning the agent without replay ({each['Chosen']}) closes "
+        + ("none" if each["No replay"] == each["No replay, tuned"] else f"{each['Gap closed, %']} percent")
+        + f" of its gap to DQN in training return, and leaves {each['Gap left']}, at {each['Frames']:,} frames."
         for each in rows
     ]
     return Section(findings, [Table("minatar-gap", caption, rows)] if rows else [])
