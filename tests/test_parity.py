@@ -220,6 +220,7 @@ def test_activations_over_their_whole_range(activation):
     ],
 )
 def test_optimiser_options(optimizer, options):
+    torch._dynamo.eval_frame.TorchPatcher.patch()  # as any torch.compile in the process does
     model = filled(Noise(), optimizer=optimizer, policy_kwargs={"net_arch": [20], "optimizer_kwargs": options})
     assert model.training_path.network == "compiled", model.training_path.reason
     assert_same_updates(model, stock_twin(model))

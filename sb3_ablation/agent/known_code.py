@@ -30,8 +30,9 @@ def _is_patch(kind: type, member: object) -> bool:
             isinstance(member, type) or get_origin(member) or inspect.ismethoddescriptor(member)
         )
     *owner, _ = member.__qualname__.split(".")
-    # torch wraps an optimiser's step in place, even one that is inherited.
-    is_another_classes = len(owner) == 1 and owner[0] != kind.__name__ and not hasattr(member, "hooked")
+    # torch wraps an optimiser's methods in place, even those that are inherited.
+    owners = kind.__mro__ if hasattr(member, "__wrapped__") else [kind]
+    is_another_classes = len(owner) == 1 and all(owner[0] != each.__name__ for each in owners)
     homes = (getattr(each, "__globals__", {"__name__": "torch"}) for each in (member, inspect.unwrap(member)))
     return is_another_classes or any(each.get("__name__", "").partition(".")[0] not in _TRUSTED for each in homes)
 
