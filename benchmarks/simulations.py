@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +12,8 @@ from scipy import stats
 from sb3_ablation.analysis.bootstrap import iqm_band
 from sb3_ablation.analysis.budgets import WINDOWS, simultaneous_band
 from sb3_ablation.analysis.choice import SOUND, choose
+from sb3_ablation.analysis.contrasts import contrasts
+from sb3_ablation.analysis.effects import measure
 from sb3_ablation.analysis.inference import t_test
 from sb3_ablation.analysis.survival import survivals
 from sb3_ablation.results.format import VariantEntry
@@ -71,14 +74,14 @@ def _runs(scores: np.ndarray, name: str) -> VariantRuns:
 
 def verdicts(noise: Noise, tuned_effect: float, repeats: int) -> Counter[str]:
     """The effect is 2 at the shared setting and `tuned_effect` at the best ones, and the margin is 1."""
-    rng, found = np.random.default_rng(0), Counter[str]()
+    rng, found, score = np.random.default_rng(0), Counter[str](), attrgetter("score")
     for _ in range(repeats):
         variants = []
         for name, at_shared, at_best in (("base", -4, 0), ("trick", -2, tuned_effect)):
             variant = _runs(at_best + PEAKED[_search(rng, noise, PEAKED)] + noise(rng, SEEDS), name)
             variant.search = SearchRuns({}, _runs(at_shared + noise(rng, SEEDS), name), [], 0)
             variants.append(variant)
-        found[survivals(variants, lambda trial: vars(trial)["score"], 1)[0].verdict] += 1
+        found[survivals(measure(contrasts(variants), score, 1), score, 1)[0].verdict] += 1
     return found
 
 

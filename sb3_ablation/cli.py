@@ -4,12 +4,15 @@ import re
 import shlex
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+import sb3_ablation
 from sb3_ablation.errors import InputError, suggestion
 
 app = typer.Typer(
@@ -18,6 +21,21 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"sb3-ablation {sb3_ablation.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _overrides(assignments: list[str]) -> dict[str, Any]:
@@ -50,7 +68,7 @@ def run(
 
     if not (part := re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard)):
         raise InputError(f"--shard: write I/N, as in 2/8 (got {shard}).")
-    try:
+    with _resumable():
         loaded = load_grid(grid, _overrides(assignments or []), seeds)
 
         from sb3_ablation import terminal
@@ -61,13 +79,19 @@ def run(
             parts = int(part[1]), int(part[2])
             summary = run_grid(loaded, out, jobs=jobs, client=scheduler, shard=parts, dry_run=dry_run, **listeners)
         (terminal.show_plan if dry_run else terminal.show_summary)(summary)
+    raise typer.Exit(1 if summary.failed else 0)
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
     except KeyboardInterrupt:
         print(f"\nInterrupted. Finished trials are kept. To resume: {_this_command()}", file=sys.stderr)
         raise typer.Exit(130) from None
     except OSError as error:
         print(f"Error: {error}. Finished trials are kept. To resume: {_this_command()}", file=sys.stderr)
         raise typer.Exit(1) from None
-    raise typer.Exit(1 if summary.failed else 0)
 
 
 def _this_command() -> str:
@@ -80,25 +104,56 @@ def report(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The report's folder.", show_default="reports/<grid>")
     ] = None,
+    width: Annotated[str, Option(metavar="LENGTH", help="Of the figures, as in 3.25in, 8.3cm or 234pt.")] = "9in",
+    style: Annotated[
+        Path | None, Option(metavar="FILE", help="Labels, order and colours.", show_default="DIR/style.yaml")
+    ] = None,
+    variant: Annotated[list[str] | None, Option(metavar="NAME", help="Keep this variant, arm or level.")] = None,
+    env: Annotated[list[str] | None, Option(metavar="NAME", help="Keep this environment.")] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Score the runs as they stood after N steps.")] = None,
+    episodes: Annotated[int | None, Option(metavar="N", help="The same, after N episodes.")] = None,
+    reference: Annotated[str | None, Option(metavar="NAME", help="Compare with this variant, arm or level.")] = None,
+    score: Annotated[
+        str | None, Option(metavar="NAME", help="Lead with this score.", show_default="final_return")
+    ] = None,
+    margin: Annotated[float | None, Option(metavar="SIZE", help="The smallest difference that matters.")] = None,
 ) -> None:
     """Write a report as HTML and Markdown. With no folder, write one for each under results/."""
+    from sb3_ablation.report.interface import analyse, inches
     from sb3_ablation.results.loading import folders_under, load_results
 
-    groups = [folders] if folders else [[folder] for folder in folders_under(Path("results"))]
+    length, groups = inches(width), [folders] if folders else [[folder] for folder in folders_under(Path("results"))]
+    selected: dict[str, Any] = {"variants": variant, "envs": env, "steps": steps, "episodes": episodes}
     status = 0
     for group in groups:
         try:
             results = load_results(*group)
-
-            from sb3_ablation.report.writing import write_report
-
-            print(f"Wrote {write_report(results, out / group[0].name if out and len(groups) > 1 else out)}")
+            analysis = analyse(results, **selected, reference=reference, score=score, margin=margin, style=style)
+            page = analysis.write_report(out / group[0].name if out and len(groups) > 1 else out, length)
+            print(*analysis.findings if len(groups) == 1 else (), f"Wrote {page}", sep="\n")
             for line in (*results.left_out(), *results.cautions()):
                 print(line, file=sys.stderr)
         except InputError as error:  # one unreadable folder must not cost the others their reports
             print(f"Error: {error}", file=sys.stderr)
             status = 2
     raise typer.Exit(status)
+
+
+@app.command()
+def repeat(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A results folder. The code that it holds is run.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="For the new results.", show_default="DIR-repeat")] = None,
+    seeds: Annotated[int | None, Option(metavar="N", help="Repeat only the first N seeds.")] = None,
+    jobs: Annotated[int | None, Option(metavar="N", help="Worker processes.", show_default="all cores")] = None,
+) -> None:
+    """Train a folder's grid again with the modules stored in it, and say whether the numbers match."""
+    from sb3_ablation import terminal
+    from sb3_ablation.running import repeats
+
+    with _resumable(), terminal.progress_bar() as listeners:
+        found = repeats.repeat(folder, out, seeds=seeds, jobs=jobs, **listeners)
+    print(found)
+    raise typer.Exit(0 if found.matches else 1)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """A stored agent at play, as a GIF; and its values and actions over a two-dimensional state."""
 
 import os
+import textwrap
 import warnings
 from collections.abc import Callable
 from contextlib import closing
@@ -19,9 +20,10 @@ from sb3_ablation.agent.playing import Player
 from sb3_ablation.agent.randomness import Purpose
 from sb3_ablation.envs.making import find_spec
 from sb3_ablation.errors import InputError
-from sb3_ablation.report.canvas import NEUTRAL, PALETTE, Scale, report_style, wrapped
+from sb3_ablation.report.canvas import Limits, report_style
 from sb3_ablation.report.document import slug
 from sb3_ablation.report.folders import default_folder
+from sb3_ablation.report.looks import NEUTRAL, PALETTE
 from sb3_ablation.results.loading import load_results
 from sb3_ablation.settings import TrialSettings
 from sb3_ablation.training.models import seeded_env
@@ -36,9 +38,9 @@ def _bar_chart(q: np.ndarray, title: str) -> Callable[[int, int], Image.Image]:
     """Returns a function that draws one step. The axes are drawn once, and each step only its bars."""
     figure = Figure(figsize=(3.2, FRAME_HEIGHT / 100), dpi=100)
     canvas, axes = FigureCanvasAgg(figure), figure.add_axes((0.22, 0.16, 0.72, 0.64))
-    Scale([q, [0]], ordinary=1e6).apply(axes, "y")
+    Limits([q, [0]], ordinary=1e6).apply(axes, "y")
     axes.set(xlabel="Action (the chosen one is dark)", ylabel="Q", xticks=range(0, q.shape[1], q.shape[1] // 10 + 1))
-    figure.suptitle(wrapped(title, 44), fontsize=8)
+    figure.suptitle(textwrap.fill(title, 44), fontsize=8)
     bars = axes.bar(range(q.shape[1]), 0, animated=True)
     counter = axes.text(0.5, 1.02, "", ha="center", transform=axes.transAxes, animated=True)
     canvas.draw()
@@ -116,7 +118,7 @@ def _write_maps(player: Player, space: spaces.Box, title: str, path: Path) -> No
         )
         figure.colorbar(image, ticks=ticks)
         axes.set(title=name, xlabel="Observation 0", ylabel="Observation 1")
-    figure.suptitle(wrapped(title, 120))
+    figure.suptitle(textwrap.fill(title, 120))
     figure.savefig(path)
 
 

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from sb3_ablation.errors import suggestion
 from sb3_ablation.parsing import Count, Data, Model, Number, Positive, Share, as_list
+from sb3_ablation.plain_data import importable
 from sb3_ablation.switches import WITHOUT_REPLAY, Algorithm, OnStockSB3, Switches
 
 # Raise this when unchanged settings start to mean another experiment. Every trial then gets a new id.
@@ -57,14 +58,6 @@ def _read_rate(value: Any) -> Any:
     return LinearRate.parse(value) if isinstance(value, Mapping) else value
 
 
-def _importable(key: str, function: Any) -> str:
-    """A trial runs in another process, which finds a function or a class by its name."""
-    module, name = getattr(function, "__module__", "__main__"), getattr(function, "__qualname__", "<")
-    if module == "__main__" or "<" in name:
-        raise ValueError(f"{key}: a grid needs it at the top level of a module that can be imported, as module:name.")
-    return f"{module}:{name}"
-
-
 def updates_per_target(interval_steps: int, rollout_steps: int, gradient_steps: int) -> float:
     """The mean number of updates between two refreshes. SB3 counts C in steps, and trains only between rollouts."""
     return max(interval_steps / rollout_steps, 1) * (gradient_steps if gradient_steps >= 0 else rollout_steps)
@@ -87,7 +80,7 @@ class AgentSettings(Algorithm):
         """Give each meaning one spelling, so that it has one id."""
         if not isinstance(values, Mapping):
             return values
-        values = {name: _importable(name, value) if callable(value) else value for name, value in values.items()}
+        values = {name: importable(name, value) if callable(value) else value for name, value in values.items()}
         frequency = values.get("train_freq")
         if isinstance(frequency, list | tuple) and list(frequency[1:]) == ["step"]:
             values["train_freq"] = frequency[0]
@@ -185,7 +178,7 @@ class TrialSettings(Model):
         if self.agent_class and self.agent.engine == "sb3":
             raise ValueError("agent_class: engine: sb3 runs unmodified SB3. Remove one of them.")
         if functions := list(filter(callable, self.validation.probes)):
-            raise ValueError(f"validation.probes: write it as {_importable('validation.probes', functions[0])}.")
+            raise ValueError(f"validation.probes: write it as {importable('validation.probes', functions[0])}.")
         return self
 
     def calls(self) -> list[tuple[str, dict[str, Any]]]:

@@ -110,7 +110,7 @@ def show_plan(summary: RunSummary) -> None:
             distinct = {each.key: name_of(each.tuned) for each in reversed(variant.candidates)}
             left = sum(seed in searched for key in distinct for seed in summary.left[key])
             print(f"  search: {len(distinct)} candidates on {len(searched)} seeds, with {left} trials left")
-            print(f"  candidates: {listed(list(distinct.values())[::-1], 16)}")
+            print(f"  candidates: {listed(list(distinct.values())[::-1])}")
         print(f"  path: {summary.paths[variant.key]}")
         print(f"  target lag in updates: {lag_text}")
         print("  settings:", resolved.replace("\n", "\n    ").rstrip())

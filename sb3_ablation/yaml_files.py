@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 import yaml
 
 from sb3_ablation.errors import InputError
-from sb3_ablation.plain_data import Key
+from sb3_ablation.plain_data import Key, importable
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 30
@@ -150,12 +151,41 @@ def read_mapping(path: Path, zoo_tags: bool = False) -> dict[str, Any]:
     return content
 
 
-def as_yaml(value: Any) -> str:
-    """One line that `parse_yaml` reads back."""
+def as_yaml(value: Any, key: str = "grid") -> str:
+    """One line that `parse_yaml` reads back. A function or a class becomes its name. `key` is for errors."""
+    value = value.tolist() if hasattr(value, "tolist") and not callable(value) else value  # numpy's
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{as_yaml(key)}: {as_yaml(part)}" for key, part in value.items()) + "}"
+        return "{" + ", ".join(f"{_as_key(name)}: {as_yaml(part, str(name))}" for name, part in value.items()) + "}"
     if isinstance(value, list | tuple | range):
-        return "[" + ", ".join(map(as_yaml, value)) + "]"
+        return "[" + ", ".join(as_yaml(each, key) for each in value) + "]"
     if isinstance(value, float) and not math.isfinite(value):
         return str(value).replace("inf", ".inf").replace("nan", ".nan")
-    return str(value) if isinstance(value, Key) else json.dumps(value, default=str)
+    try:
+        value = (
+            importable(key, value) if callable(value) else os.fspath(value) if isinstance(value, os.PathLike) else value
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if not isinstance(value, bool | int | float | str | None):
+        raise InputError(f"{key}: should be a number, text, a list or a mapping (got a {type(value).__name__}).")
+    if isinstance(value, str):
+        return yaml.safe_dump(str(value), default_style='"', allow_unicode=True, width=math.inf).rstrip("\n")
+    return json.dumps(value)
+
+
+def _as_key(key: Any) -> str:
+    is_bare = isinstance(key, Key) or (
+        isinstance(key, str) and re.fullmatch(r"[a-z_][\w.]*", key) and key not in ("true", "false")
+    )
+    return str(key) if is_bare else as_yaml(key)
+
+
+def as_yaml_file(content: Mapping[str, Any]) -> str:
+    """With a line for each key of the top two levels."""
+
+    def lines(value: Any) -> str:
+        if not isinstance(value, Mapping) or not value:
+            return f" {as_yaml(value)}"
+        return "".join(f"\n  {_as_key(key)}: {as_yaml(part, str(key))}" for key, part in value.items())
+
+    return "".join(f"{_as_key(key)}:{lines(value)}\n" for key, value in content.items())

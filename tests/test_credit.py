@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 from sb3_ablation import InputError, load_grid, load_results, run_grid, write_report
 from sb3_ablation.analysis.claims import FAILS, HOLDS
 from sb3_ablation.analysis.credit import Credit, credits_of, estimate_of
-from sb3_ablation.analysis.scores import final_return
-from sb3_ablation.analysis.tasks import tasks_of
+from sb3_ablation.analysis.view import View
 from sb3_ablation.studies.obando2021.report import credits_in, judge_claims
 
 COMPONENTS = {"big": {"gamma": 0.9}, "null": {"batch_size": 8}, "left": {"n_steps": 2}, "right": {"tau": 0.5}}
@@ -93,7 +92,7 @@ def planted(settings, seed):
 def test_planted_effects(here):
     grid = grid_file(components=COMPONENTS, design="factorial", seeds=12, env=["CartPole-v1", "Acrobot-v1"])
     results = made_up("results", grid, planted)
-    [[across, cartpole, _]] = credits_of(tasks_of(results), final_return)
+    [[across, cartpole, _]] = credits_of(View(results))
     expected = {"big": (200, 200, 200), "null": (0, 0, 0), "left": (0, 100, 50), "right": (0, 100, 50)}
     for credit, unit in ((cartpole, 1), (across, (1 / 475 + 1 / 400) / 2)):
         for name, values in expected.items():

@@ -12,17 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from sb3_ablation import InputError, load_grid, load_model, load_results, write_report
+from sb3_ablation import InputError, analyse, load_grid, load_model, load_results, write_report
 from sb3_ablation.analysis.comparisons import compare
-from sb3_ablation.analysis.effects import effects
-from sb3_ablation.analysis.scores import final_return, peak_q
+from sb3_ablation.analysis.scores import peak_q
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import tasks_of
 from sb3_ablation.report import formats
-from sb3_ablation.report.comparisons import aggregate_section
-from sb3_ablation.report.document import Picture, Table
+from sb3_ablation.report.document import Table
 from sb3_ablation.report.provenance import gaps_section
-from sb3_ablation.report.writing import compose
 
 pytestmark = pytest.mark.usefixtures("here")
 FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
@@ -130,7 +127,7 @@ def test_folders_are_compared_at_equal_steps_and_never_across_kinds_of_return():
     results = load_results("short", "greedy", "long")
     found = {
         (row.variant.label, row.kind, row.step): (row.ours.value, row.reference.value, row.improvement.value)
-        for row in compare(results.variants)
+        for row in compare(results.variants, results.variants[-1])
     }
     assert found["short: DQN", "validation, epsilon 0.05", 200] == (50, 10, 1)
     assert found["short: DQN", "validation, epsilon 0.05", None][1:] == (300, 0)
@@ -146,27 +143,24 @@ def test_each_folder_keeps_its_own_design():
     made_up("results/second", grid_file(sweep={"tau": [0.1, 0.2], "n_steps": [1, 3]}), run, 5)
     made_up("results/third", grid_file(env="Acrobot-v1", sweep={"tau": [0.1, 0.2]}), run, 5, gamma=0.1)
     results = load_results("results")
-    found = {
-        each.name: each.estimate.value
-        for each in effects(results.variants[:4], final_return, None)
-        if not each.is_interaction
-    }
+    found = dict(
+        analyse(results).effects.query("env == 'CartPole-v1' and kind == 'main'")[["contrast", "estimate"]].values
+    )
     assert found == pytest.approx(
         {"tau=0.2 vs 0.1 in first": 10, "tau=0.2 vs 0.1 in second": 20, "n_steps=3 vs 1 in second": 30}
     )
     assert set(results.to_frame()["n_steps"]) == {1, 3} and results.name == "first+second+third"
-    assert not aggregate_section(tasks_of(results), {}).blocks  # the same labels, for other methods
+    apart = analyse(load_results("results/first", "results/third"))  # the same labels, for other methods
+    assert "pooled" not in set(apart.effects.env) and not [each for each in apart.tables if each.startswith("all-")]
     assert "The target network was never refreshed" in gaps_section(results).findings[-1]
 
 
 @pytest.mark.parametrize("count", [12, 50])
 def test_many_variants(count):
     results = made_up("results", grid_file(sweep={"tau": [(index + 1) / 100 for index in range(count)]}), rising, 1)
-    blocks = compose(results)
-    assert {"cartpole-v1-return-training-episodes", "cartpole-v1-return-training-steps"} <= {
-        each.name for each in blocks if isinstance(each, Picture)
-    }
-    assert len(next(each for each in blocks if isinstance(each, Table)).rows) == count
+    analysis = analyse(results)
+    titles = [axes.get_title() for axes in analysis.figure("cartpole-v1-return").axes]
+    assert len(set(titles)) == (count if count < 50 else 1) and len(analysis.tables["cartpole-v1-scores"]) == count
 
 
 def test_a_folder_in_which_nothing_finished():
@@ -199,7 +193,7 @@ def test_results_of_format_2_open_whole():
 
 
 def findings(results):
-    return " ".join(compose(results)[2].items)
+    return " ".join(analyse(results).findings)
 
 
 def test_no_effect_is_not_claimed_from_an_average_that_a_dead_level_dilutes():
@@ -208,26 +202,25 @@ def test_no_effect_is_not_claimed_from_an_average_that_a_dead_level_dilutes():
         return {"returns": [9, 250 + spread if settings.agent.learning_rate == 1e-3 else 9]}
 
     sweep = {"bootstrap": ["target", "double"], "learning_rate": [1e-9, 1e-8, 1e-3]}
-    text = findings(made_up("results", grid_file(sweep=sweep), run, 6))
-    assert (
-        "Inconclusive: bootstrap=double vs target (the average is inside the margin, but at learning_rate=0.001" in text
-    )
-    assert "No effect beyond" not in text.partition("Effects on peak Q")[0]
+    effects = analyse(made_up("results", grid_file(sweep=sweep), run, 6)).tables["cartpole-v1-effects-on-final-return"]
+    assert tuple(effects.iloc[0][["Contrast", "Verdict"]]) == ("bootstrap=double vs target", "inconclusive")
+    assert effects.Note[0].startswith("the average is inside the margin, but at learning_rate=0.001")
 
 
-@pytest.mark.parametrize(("final", "words"), [(12, "At the floor"), (500, "At the ceiling"), (200, "No effect beyond")])
+@pytest.mark.parametrize(
+    ("final", "words"), [(12, "at the floor"), (500, "at the ceiling"), (200, "within the margin")]
+)
 def test_a_floor_or_a_ceiling_is_named(final, words):
     results = made_up("results", grid_file(sweep={"tau": [0.1, 1]}), lambda *_: {"returns": [9, final]}, 5)
-    assert f"final return (CartPole-v1). {words}" in findings(results)
+    assert f"tau=1 leaves the final return {words}" in findings(results)
 
 
 def test_the_best_arm_leads_whatever_its_target():
     def run(settings, seed):
         return {"returns": [9, 300 if settings.agent.bootstrap == "mean" else 100]}
 
-    assert "runs from 300 for bootstrap=mean" in findings(
-        made_up("results", grid_file(sweep={"bootstrap": ["target", "mean"]}), run, 1)
-    )
+    results = made_up("results", grid_file(sweep={"bootstrap": ["target", "mean"]}), run, 1)
+    assert "bootstrap=mean changes the final return by 200, on too few seeds" in findings(results)
 
 
 def test_each_environment_has_its_own_scale():
@@ -235,8 +228,8 @@ def test_each_environment_has_its_own_scale():
     results = made_up(
         "results", grid_file(env=env, analysis={"score_range": [-500, -80]}), lambda *_: {"returns": [-9e5] * 2}
     )
-    assert [task.score_range for task in tasks_of(results)][:2] == [(-500, -100), (0, 200)]
-    assert "shared analysis is not used for CliffWalking-v1" in findings(results)
+    assert [task.scale for task in tasks_of(results)][:2] == [(-500, -100), (0, 200)]
+    assert "shared analysis is not used for CliffWalking-v1" in write_report(results).read_text("utf-8")
 
 
 @pytest.mark.parametrize("size", [1e308, -1.7e308, np.inf, np.nan, 5e-324])
@@ -250,7 +243,8 @@ def test_extreme_returns_give_a_report(size):
         run,
         5,
     )
-    assert ("a final return of 1.00e+308" if size == 1e308 else "final return") in findings(results)
+    page = write_report(results).read_text("utf-8")
+    assert ("a final return of 1.00e+308" if size == 1e308 else "final return") in page
 
 
 def test_two_folders_of_one_grid_keep_their_own_reports():

@@ -13,7 +13,8 @@ from statsmodels.stats.multitest import multipletests
 
 from sb3_ablation.analysis import bootstrap, curves, scores
 from sb3_ablation.analysis.claims import FAILS, Condition, judge
-from sb3_ablation.analysis.effects import effects
+from sb3_ablation.analysis.contrasts import contrasts
+from sb3_ablation.analysis.effects import measure
 from sb3_ablation.analysis.inference import holm, location, share, t_test
 from sb3_ablation.analysis.numbers import show_number
 from sb3_ablation.results.format import VariantEntry, as_records
@@ -130,7 +131,7 @@ def variant(values, engine="auto", **cell):
 
 
 def found_effects(variants, margin=None):
-    return {effect.name: effect for effect in effects(variants, lambda run: run.value, margin)}
+    return {effect.name: effect for effect in measure(contrasts(variants), lambda run: run.value, margin)}
 
 
 def test_effects_and_interactions_are_paired_by_seed():
@@ -140,7 +141,11 @@ def test_effects_and_interactions_are_paired_by_seed():
     )
     assert {name: (each.estimate.low, each.verdict) for name, each in found.items()} == {
         "a=1 vs 0": (13, "higher"),
+        "a=1 vs 0 at b=0": (10, "higher"),
+        "a=1 vs 0 at b=1": (16, "higher"),
         "b=1 vs 0": (5, "higher, within the margin"),
+        "b=1 vs 0 at a=0": (2, "higher, within the margin"),
+        "b=1 vs 0 at a=1": (8, "higher, within the margin"),
         "(a=1 vs 0) x (b=1 vs 0)": (6, "higher, within the margin"),
     }
 

@@ -151,7 +151,8 @@ def report_of(pay, **changes):
 @pytest.mark.parametrize(("effect", "verdict"), [(4, "survives"), (2, "shrinks"), (0, "vanishes"), (-4, "reverses")])
 def test_the_verdict(effect, verdict):
     report = report_of(f"4 * b if a == 0 else {effect} * b - abs(a - 2)")[1]
-    assert f"b=1 vs 0 {verdict}: 4.0" in report.replace("3.99", "4.0") and "edge of its range" not in report
+    told = f"{verdict} {'with ' * (effect != 4)}tuning: it changes the final return by 4.0"
+    assert told in report.replace("3.99", "4.0") and "edge of its range" not in report
 
 
 def test_a_best_value_at_the_edge_is_named_and_a_failing_candidate_is_not_chosen():

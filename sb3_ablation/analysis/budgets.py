@@ -10,7 +10,7 @@ import numpy as np
 
 from sb3_ablation.analysis import scores
 from sb3_ablation.analysis.contrasts import Contrast, Weights
-from sb3_ablation.analysis.effects import by_seed, difference, weighted_sums
+from sb3_ablation.analysis.effects import by_seed, difference, keyed, weighted_sums
 from sb3_ablation.analysis.inference import t_test
 from sb3_ablation.analysis.numbers import LEVEL, Estimate, average
 from sb3_ablation.results.format import Trial
@@ -95,11 +95,10 @@ def course(contrast: Contrast) -> Course | None:
     count = WINDOWS * _POINTS_PER_WINDOW
     points = ((np.arange(count) + 0.5) * end / count).reshape(WINDOWS, -1)
     means = {
-        variant: {trial.seed: _window_means(trial, points) for trial in variant.trials if len(trial.validations)}
+        variant: {key: _window_means(trial, points) for key, trial in keyed(variant).items() if len(trial.validations)}
         for variant in contrast.weights
     }
-    with np.errstate(invalid="ignore", over="ignore"):
-        samples = weighted_sums(contrast.weights, means)
+    samples = weighted_sums(contrast.weights, means)
     if not all(len(each) and np.isfinite(each).all() for each in samples):
         return None
     return Course(contrast, points.mean(axis=1), *simultaneous_band(samples))

@@ -2,28 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from sb3_ablation.analysis import scores
+from sb3_ablation.analysis.named_scores import named_score
 from sb3_ablation.analysis.numbers import average
-from sb3_ablation.analysis.tasks import q_range_of, threshold_of
-from sb3_ablation.errors import InputError, suggestion
 from sb3_ablation.results.format import Trial
 
 _Key = TypeVar("_Key")
 # A run's outcome is its score, with higher as better, and its state. A search's are (candidates, seeds, 2).
 SOUND, DIVERGED, RAISED = 0, 1, 2
 FAILED = (math.nan, RAISED)
-RETURNS = {
-    "final_return": scores.final_return,
-    "area_under_curve": scores.area_under_curve,
-    "best_snapshot_return": scores.best_snapshot_return,
-    "greedy_return": scores.greedy_return,
-    "training_return": scores.training_return_at,
-}
 _RESAMPLES = 2000
 
 
@@ -32,29 +23,14 @@ class Scorer(NamedTuple):
     sign: int  # -1 where lower is better
 
 
-def _steps_to(threshold: float, trial: Trial) -> float:
-    """A run that never gets there counts as twice its length."""
-    return min(scores.steps_to_threshold(trial, threshold), 2 * trial.totals["steps"])
-
-
 def scorer(name: str, settings: Mapping[str, Any], analysis: Mapping[str, Any]) -> Scorer:
-    threshold, feasible = threshold_of(settings, analysis), q_range_of(settings, analysis)
-    lower: dict[str, Any] = {
-        "steps_to_threshold": "threshold" if threshold is None else partial(_steps_to, threshold),
-        "overshoot": "reward_range" if feasible is None else lambda trial: scores.overshoot(trial, *feasible).size,
-        "peak_q": scores.peak_q,
-        "q_error": lambda trial: abs(scores.final_q_error(trial)),
+    score = named_score(name, settings, analysis, "tune.score")
+    costs: dict[str, Callable[[Trial], float]] = {
+        # A run that never gets there counts as twice its length.
+        "steps_to_threshold": lambda trial: min(score.of(trial), 2 * trial.totals["steps"]),
+        "q_error": lambda trial: abs(score.of(trial)),
     }
-    if name == "training_return" and analysis.get("training_episodes"):
-        return Scorer(partial(scores.training_return_at, episodes=analysis["training_episodes"]), 1)
-    if name in RETURNS:
-        return Scorer(RETURNS[name], 1)
-    if name not in lower:
-        known = [*RETURNS, *lower]
-        raise InputError(f"tune.score: {name} is unknown.{suggestion(name, known)} The scores are {', '.join(known)}.")
-    if isinstance(lower[name], str):
-        raise InputError(f"tune.score: {name} needs analysis.{lower[name]} for {settings['env']}.")
-    return Scorer(lower[name], -1)
+    return Scorer(costs.get(name, score.of), 1 if score.is_return else -1)
 
 
 def judged(trial: Trial, score: Scorer) -> tuple[float, int]:

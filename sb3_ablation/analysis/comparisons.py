@@ -26,11 +26,6 @@ class Comparison:
     improvement: Estimate
 
 
-def reference_among(variants: list[VariantRuns]) -> VariantRuns:
-    """The first variant of the last folder."""
-    return max(variants, key=lambda variant: variant.source)
-
-
 def _measures(
     variant: VariantRuns, reference: VariantRuns
 ) -> Iterator[tuple[str, int | None, Callable[[Trial], float]]]:
@@ -46,9 +41,9 @@ def _measures(
         yield "training", step, partial(scores.training_return_at, step=step)
 
 
-def compare(variants: list[VariantRuns]) -> list[Comparison]:
+def compare(variants: list[VariantRuns], reference: VariantRuns) -> list[Comparison]:
     """The variants share an environment. Equal steps are the most that every run of the two has taken."""
-    reference, rows = reference_among(variants), []
+    rows = []
     for variant in variants:
         for kind, step, score in _measures(variant, reference) if variant is not reference else ():
             ours, theirs = [scores_of(variant, score)], [scores_of(reference, score)]

@@ -5,7 +5,7 @@ Every quantity is a weighted sum of one seed's scores, so each has a t interval 
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,9 +15,10 @@ import numpy as np
 from sb3_ablation.analysis.effects import by_seed
 from sb3_ablation.analysis.inference import holm, t_test
 from sb3_ablation.analysis.numbers import LEVEL, MIN_RUNS, Estimate
-from sb3_ablation.analysis.tasks import Task
-from sb3_ablation.grids.variants import COMPONENT, name_of
-from sb3_ablation.results.format import Trial
+from sb3_ablation.analysis.pooling import pooled_margin
+from sb3_ablation.analysis.tasks import Scale, Task
+from sb3_ablation.analysis.view import View
+from sb3_ablation.grids.variants import COMPONENT, level_name, name_of
 
 Tricks = frozenset[str]
 MOST_INTERACTING = 3
@@ -46,7 +47,11 @@ class Credit:
     scores: Mapping[Tricks, np.ndarray]
     seeds: list[int]
     margin: float | None
-    is_pooled: bool = False  # over environments, in normalised units
+    task: Task | None = None  # None if it is pooled over environments, in normalised units
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.task is None
 
     @property
     def whole(self) -> Tricks:
@@ -121,46 +126,48 @@ def estimate_of(differences: np.ndarray | None) -> Estimate:
     return Estimate(math.nan) if differences is None else t_test([differences])[0]
 
 
-def credits_on(task: Task, score: Callable[[Trial], float]) -> list[Credit]:
+def _credits_on(view: View, task: Task) -> list[Credit]:
     """One for each level of the other switches. Only seeds with a finite score for every set count."""
     designs: dict[tuple[str, str, tuple[str, ...]], dict[Tricks, dict[int, float]]] = {}
+    labels, score = view.naming.labels, view.score_on(task)
     for variant in task.variants:
         for folder, cell in ((folder, cell) for folder, cells in variant.cells.items() for cell in cells):
-            tricks = {key.removeprefix(COMPONENT): is_on for key, is_on in cell.items() if key.startswith(COMPONENT)}
+            tricks = {level_name(key, is_on, labels): is_on for key, is_on in cell.items() if key.startswith(COMPONENT)}
             others = {key: level for key, level in cell.items() if not key.startswith(COMPONENT)}
             if tricks:
-                sets = designs.setdefault((folder, name_of(others) if others else "", tuple(tricks)), {})
-                finite = {seed: value for seed, value in by_seed(variant, score).items() if math.isfinite(value)}
+                sets = designs.setdefault((folder, name_of(others, labels) if others else "", tuple(tricks)), {})
+                finite = {seed: value for seed, value in by_seed(variant, score.of).items() if math.isfinite(value)}
                 sets[frozenset(filter(tricks.get, tricks))] = finite
     found, has_several_folders = [], len({folder for folder, *_ in designs}) > 1
     for (folder, context, names), sets in designs.items():
         if seeds := sorted(set.intersection(*map(set, sets.values()))):
             scores = {members: np.array([each[seed] for seed in seeds]) for members, each in sets.items()}
             context = ", ".join(filter(None, [context, folder * has_several_folders]))
-            found.append(Credit(task.title, context, list(names), scores, seeds, task.margin))
+            found.append(Credit(task.title, context, list(names), scores, seeds, view.margin(task), task))
     return found
 
 
-def pooled(members: Sequence[tuple[Task, Credit]]) -> Credit | None:
+def _pooled(members: Sequence[tuple[Scale, Credit]]) -> Credit | None:
     """Each seed's mean over the environments, in normalised units."""
     first = members[0][1]
     seeds = sorted(set.intersection(*(set(each.seeds) for _, each in members)))
     if len(members) < 2 or not seeds:
         return None
     scores = {
-        key: np.mean([task.normalised(each.scores[key][np.isin(each.seeds, seeds)]) for task, each in members], axis=0)
+        key: np.mean(
+            [scale.normalised(each.scores[key][np.isin(each.seeds, seeds)]) for scale, each in members], axis=0
+        )
         for key in first.scores
         if all(key in each.scores for _, each in members)
     }
-    margins = [task.margin and task.margin / (task.score_range[1] - task.score_range[0]) for task, _ in members]
-    margin = float(np.mean(np.array(margins))) if all(margins) else None
-    return Credit(f"{len(members)} environments", first.context, first.components, scores, seeds, margin, True)
+    margin = pooled_margin([(scale, each.margin) for scale, each in members])
+    return Credit(f"{len(members)} environments", first.context, first.components, scores, seeds, margin)
 
 
-def credits_of(tasks: Sequence[Task], score: Callable[[Trial], float]) -> list[list[Credit]]:
+def credits_of(view: View) -> list[list[Credit]]:
     """For each design: across the environments, if there are several, and then on each."""
-    designs: dict[tuple[object, ...], list[tuple[Task, Credit]]] = {}
-    for task in tasks:
-        for each in credits_on(task, score):
-            designs.setdefault((each.context, task.epsilon, *each.components), []).append((task, each))
-    return [[*filter(None, [pooled(members)]), *(each for _, each in members)] for members in designs.values()]
+    designs: dict[tuple[object, ...], list[tuple[Scale, Credit]]] = {}
+    for task in view.tasks:
+        for each in _credits_on(view, task):
+            designs.setdefault((each.context, task.epsilon, *each.components), []).append((view.scale(task), each))
+    return [[*filter(None, [_pooled(members)]), *(each for _, each in members)] for members in designs.values()]

@@ -88,5 +88,5 @@ def sample_efficiency(members: list[tuple[Task, VariantRuns]]) -> Curve | None:
         if (found := aligned(variant, "return", "episode" if variant.settings.get("episodes") else "step")) is None:
             return None
         x, values, _ = found
-        tasks.append(task.normalised(_latest(x, values, np.maximum(shares * x[-1] + 1e-9, x[0]))))
+        tasks.append(task.scale.normalised(_latest(x, values, np.maximum(shares * x[-1] + 1e-9, x[0]))))
     return Curve(shares, *band(tasks))

@@ -2,14 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 
-from sb3_ablation.analysis.contrasts import Contrast, Weights, contrasts
+from sb3_ablation.analysis.contrasts import Contrast, Weights, combined
 from sb3_ablation.analysis.inference import holm, seeds_for, t_test
 from sb3_ablation.analysis.numbers import LEVEL, Estimate
 from sb3_ablation.results.format import Trial
@@ -25,8 +24,8 @@ class Effect:
     n: int
     paired: bool
     estimate: Estimate
-    on_ranks: bool  # a score was not finite, so the estimate is in percentile ranks
     p_value: float  # after Holm's correction
+    on_ranks: bool = False  # a score was not finite, so the estimate is in percentile ranks
     margin: float | None = None
     levels: dict[str, Estimate] = field(default_factory=dict)  # at each level of the other switches
     limits: dict[str, str] = field(default_factory=dict)  # "floor" or "ceiling", by level, where both sides are at it
@@ -36,13 +35,14 @@ class Effect:
         return self.contrast.name
 
     @property
-    def is_interaction(self) -> bool:
-        return self.contrast.is_interaction
-
-    @property
     def sign(self) -> int:
         """0 unless the test finds a difference."""
         return int(np.sign(self.estimate.value)) if self.p_value < 1 - LEVEL else 0
+
+    @property
+    def matters(self) -> bool:
+        """Whether there surely is a difference, which may lie beyond the margin."""
+        return self.verdict in (HIGHER, LOWER)
 
     def is_inside_margin(self, estimate: Estimate) -> bool:
         return self.margin is not None and -self.margin < estimate.low and estimate.high < self.margin
@@ -80,24 +80,31 @@ class Effect:
 
 
 def by_seed(variant: VariantRuns, score: Callable[[Trial], float]) -> BySeed:
-    return {trial.seed: value for trial in variant.trials if not math.isnan(value := score(trial))}
+    return {key: value for key, trial in keyed(variant).items() if not math.isnan(value := score(trial))}
+
+
+def keyed(variant: VariantRuns) -> dict[int, Trial]:
+    """By seed. Imported runs are paired with no others and may repeat a seed, so they are numbered."""
+    return dict(enumerate(variant.trials)) if variant.entry.imported else {each.seed: each for each in variant.trials}
 
 
 def weighted_sums(weights: Weights, scores: Mapping[VariantRuns, Mapping[int, Any]]) -> list[np.ndarray]:
     """Each seed's weighted sum. Stock SB3 uses a seed differently, so its variants are a sample apart."""
-    families: dict[bool, list[VariantRuns]] = defaultdict(list)
+    families: dict[object, list[VariantRuns]] = defaultdict(list)
     for variant in weights:
-        families[variant.agent.get("engine") == "sb3"].append(variant)
+        families[variant if variant.entry.imported else variant.agent.get("engine") == "sb3"].append(variant)
     samples = []
     for family in families.values():
-        seeds = sorted(set.intersection(*(set(scores[variant]) for variant in family)))
-        samples.append(
-            np.array([sum(weights[variant] * scores[variant][seed] for variant in family) for seed in seeds])
-        )
+        seeds = sorted(set(scores[family[0]]).intersection(*map(scores.__getitem__, family)))
+        table = np.array([list(map(scores[variant].__getitem__, seeds)) for variant in family])
+        with np.errstate(invalid="ignore", over="ignore"):
+            samples.append((table.T * [weights[variant] for variant in family]).T.sum(axis=0))
     return samples
 
 
 def _as_percentile_ranks(scores: Mapping[VariantRuns, BySeed]) -> dict[VariantRuns, BySeed]:
+    from scipy.stats import rankdata  # slow to import, and seldom needed
+
     values = [value for each in scores.values() for value in each.values()]
     ranks = iter(100 * rankdata(values) / len(values))
     return {variant: {seed: next(ranks) for seed in each} for variant, each in scores.items()}
@@ -106,6 +113,28 @@ def _as_percentile_ranks(scores: Mapping[VariantRuns, BySeed]) -> dict[VariantRu
 def difference(weights: Weights, scores: Mapping[VariantRuns, BySeed], level: float = LEVEL) -> tuple[Estimate, float]:
     samples = weighted_sums(weights, scores)
     return t_test(samples, level) if all(map(len, samples)) else (Estimate(math.nan), math.nan)
+
+
+def sample_sizes(weights: Weights, scores: Mapping[VariantRuns, BySeed]) -> tuple[int, bool]:
+    """The fewest runs of any sample, and whether there is only one, of pairs."""
+    samples = weighted_sums(weights, scores)
+    return min(map(len, samples)), len(samples) == 1
+
+
+def departures(parts: Sequence[Weights], scores: Mapping[VariantRuns, BySeed]) -> tuple[list[Estimate], float]:
+    """How far each of several effects lies from their mean, and the p-value of their all being equal.
+
+    A t-test for each, with Bonferroni's correction, allows them any variances and any correlation.
+    """
+    mean = combined(*((each, -1 / len(parts)) for each in parts))
+    tests = [difference(combined((each, 1), (mean, 1)), scores) for each in parts]
+    distinct = len(parts) if len(parts) > 2 else 1
+    return [each for each, _ in tests], float(np.minimum(distinct * np.min([p_value for _, p_value in tests]), 1))
+
+
+def correct(family: Sequence[Effect]) -> None:
+    for effect, p_value in zip(family, holm([each.p_value for each in family]), strict=True):
+        effect.p_value = float(p_value)
 
 
 def measure(
@@ -122,8 +151,7 @@ def measure(
     for contrast in chosen:
         on_ranks = not infinite.isdisjoint(contrast.weights)
         used = _as_percentile_ranks({each: scores[each] for each in contrast.weights}) if on_ranks else scores
-        samples, (estimate, p_value) = weighted_sums(contrast.weights, used), difference(contrast.weights, used)
-        effect = Effect(contrast, min(map(len, samples)), len(samples) == 1, estimate, on_ranks, p_value)
+        effect = Effect(contrast, *sample_sizes(contrast.weights, used), *difference(contrast.weights, used), on_ranks)
         if not on_ranks:
             effect.margin = margin
             effect.levels = {name: difference(weights, scores)[0] for name, weights in contrast.levels.items()}
@@ -131,15 +159,5 @@ def measure(
                 if len(shared := {limits[each] for each in weights}) == 1 and (limit := shared.pop()):
                     effect.limits[name] = limit
         found.append(effect)
-    for effect, p_value in zip(found, holm([each.p_value for each in found]), strict=True):
-        effect.p_value = float(p_value)
+    correct(found)
     return found
-
-
-def effects(
-    variants: list[VariantRuns],
-    score: Callable[[Trial], float],
-    margin: float | None,
-    limit_of: Callable[[VariantRuns], str] = lambda _: "",
-) -> list[Effect]:
-    return measure(contrasts(variants), score, margin, limit_of)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from sb3_ablation.analysis.numbers import LEVEL, MIN_RUNS, Estimate, Share
 
@@ -39,6 +39,8 @@ def location(values: np.ndarray, level: float = LEVEL) -> Estimate:
     ordered, runs = np.sort(values), len(values)
     if runs < MIN_RUNS:
         return Estimate(float(ordered[runs // 2]), runs=tuple(values))
+    from scipy import stats  # slow to import, and seldom needed
+
     ranks = stats.quantile_test(np.arange(runs)).confidence_interval(level)  # NaN if the runs are too few
     low, high = (-math.inf, math.inf) if np.isnan(ranks).any() else ordered[np.array(ranks, int)]
     return Estimate(float(ordered[runs // 2]), float(low), float(high))
@@ -81,4 +83,6 @@ def share(flags: np.ndarray) -> Share:
     hits, total = int(flags.sum()), len(flags)
     if total < MIN_RUNS:
         return Share(hits, total)
-    return Share(hits, total, *map(float, stats.binomtest(hits, total).proportion_ci(LEVEL)))
+    low = special.betaincinv(hits, total - hits + 1, (1 - LEVEL) / 2) if hits else 0
+    high = special.betaincinv(hits + 1, total - hits, (1 + LEVEL) / 2) if hits < total else 1
+    return Share(hits, total, float(low), float(high))

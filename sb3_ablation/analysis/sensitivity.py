@@ -10,6 +10,7 @@ import numpy as np
 from sb3_ablation.analysis import choice
 from sb3_ablation.analysis.inference import location
 from sb3_ablation.analysis.numbers import Estimate, Share, average
+from sb3_ablation.analysis.view import View
 from sb3_ablation.errors import InputError
 from sb3_ablation.grids.schema import nested, override, path_of
 from sb3_ablation.results.loading import Results
@@ -52,9 +53,13 @@ class Sensitivity:
         return [index for index, each in enumerate(values) if each == values[self.chosen]]
 
 
+def _analysis(results: Results, variant: VariantRuns) -> dict[str, Any]:
+    return results.manifests[variant.source].analysis | variant.entry.analysis
+
+
 def _outcomes(results: Results, variant: VariantRuns, name: str) -> np.ndarray:
     assert variant.search is not None
-    analysis, rows = results.manifests[variant.source].analysis | variant.entry.analysis, []
+    analysis, rows = _analysis(results, variant), []
     for candidate in variant.search.candidates:
         score = choice.scorer(name, candidate.settings, analysis)
         found = {trial.seed: choice.judged(trial, score) for trial in candidate.trials}
@@ -101,9 +106,10 @@ def _edges(variant: VariantRuns, search: SearchRuns, means: np.ndarray) -> Itera
                 yield Edge(key, side, (min(inner, far), max(inner, far)))
 
 
-def sensitivities(results: Results) -> dict[VariantRuns, Sensitivity]:
-    """For each variant whose setting has been chosen."""
-    found = {}
+def sensitivities(view: View) -> dict[VariantRuns, Sensitivity]:
+    """For each variant whose setting has been chosen. A choice rests on all of its environments, selected or not."""
+    results, found = view.stored, {}
+    shown = {id(each.entry): each for each in view.results.variants}
     for source, manifest in enumerate(results.manifests):
         tuned = [
             each
@@ -117,11 +123,13 @@ def sensitivities(results: Results) -> dict[VariantRuns, Sensitivity]:
             searches = [_outcomes(results, each, name) for each in group]
             resampled, merit = choice.choices_on_resamples(searches), average(choice.merits(searches)[1])
             for variant, outcomes in zip(group, searches, strict=True):
-                search = variant.search
+                if id(variant.entry) not in shown:
+                    continue
+                search = (variant := shown[id(variant.entry)]).search
                 assert search is not None and search.chosen is not None
                 keys = np.array([each.entry.key for each in search.candidates])
-                sign = 1 if name in choice.RETURNS else -1
-                as_returns = outcomes if name in choice.RETURNS else _outcomes(results, variant, "final_return")
+                sign = choice.scorer(name, variant.settings, _analysis(results, variant)).sign
+                as_returns = outcomes if sign > 0 else _outcomes(results, variant, "final_return")
                 found[variant] = Sensitivity(
                     variant,
                     search,

@@ -55,7 +55,7 @@ class Summary:
         of = partial(scores_of, variant)
         self.variant, self.n = variant, len(variant.trials)
         self.final_returns, self.peaks = of(scores.final_return), of(scores.peak_q)
-        self.final = aggregates([self.final_returns], [task.normalised(self.final_returns)])
+        self.final = aggregates([self.final_returns], [task.scale.normalised(self.final_returns)])
         self.area = estimate([of(scores.area_under_curve)])
         self.best_snapshot = estimate([of(scores.best_snapshot_return)])
         self.greedy = estimate([of(scores.greedy_return)])

@@ -1,10 +1,9 @@
 """Does an effect at the grid's shared setting survive when each variant has its own?"""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from sb3_ablation.analysis.contrasts import Contrast, Weights, contrasts, with_levels
+from sb3_ablation.analysis.contrasts import INTERACTION, Contrast, Weights, combined
 from sb3_ablation.analysis.effects import INCONCLUSIVE, Effect, measure
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.runs import VariantRuns
@@ -36,28 +35,28 @@ def _at_shared(weights: Weights) -> Weights:
     return {variant.search.shared if variant.search else variant: weight for variant, weight in weights.items()}
 
 
-def _change(weights: Weights) -> Weights:
-    summed: dict[VariantRuns, float] = defaultdict(float, weights)
-    for variant, weight in _at_shared(weights).items():
-        summed[variant] -= weight
-    return summed
-
-
 def survivals(
-    variants: list[VariantRuns],
+    tuned: list[Effect],
     score: Callable[[Trial], float],
     margin: float | None,
     limit_of: Callable[[VariantRuns], str] = lambda _: "",
 ) -> list[Survival]:
-    """For each main effect that involves a tuned variant, on average and at each level of the other switches."""
-    tuned = [each for each in with_levels(contrasts(variants)) if any(variant.search for variant in each.weights)]
+    """For each of the effects that involves a tuned variant, interactions aside."""
+    tuned = [
+        each
+        for each in tuned
+        if each.contrast.kind != INTERACTION and any(variant.search for variant in each.contrast.weights)
+    ]
     shared = [
         replace(
-            each,
-            weights=_at_shared(each.weights),
-            levels={name: _at_shared(level) for name, level in each.levels.items()},
+            each.contrast,
+            weights=_at_shared(each.contrast.weights),
+            levels={name: _at_shared(level) for name, level in each.contrast.levels.items()},
         )
         for each in tuned
     ]
-    changes = [Contrast(each.name, _change(each.weights)) for each in tuned]
-    return list(map(Survival, *(measure(each, score, margin, limit_of) for each in (shared, tuned, changes))))
+    changes = [
+        Contrast(after.name, combined((after.contrast.weights, 1), (before.weights, -1)))
+        for before, after in zip(shared, tuned, strict=True)
+    ]
+    return list(map(Survival, measure(shared, score, margin, limit_of), tuned, measure(changes, score, None)))

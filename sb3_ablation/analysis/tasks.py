@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_ablation.analysis.numbers import measured
-from sb3_ablation.analysis.scores import column, final_return, mean, untrained_return
+from sb3_ablation.analysis.scores import LAST_TRAINING_EPISODES, column, final_return, mean, untrained_return
 from sb3_ablation.envs.facts import FACTS, facts_of, is_standard, misfits
 from sb3_ablation.grids.schema import AnalysisSettings
+from sb3_ablation.grids.variants import NO_LABELS, Labels
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.loading import Results
 from sb3_ablation.results.runs import VariantRuns
@@ -22,6 +23,26 @@ CEILING = 0.98
 
 def scores_of(variant: VariantRuns, score: Callable[[Trial], float]) -> np.ndarray:
     return np.array([score(trial) for trial in variant.trials], float)
+
+
+class Scale(NamedTuple):
+    """The scores that count as 0 and 1, where environments are compared."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def spanning(cls, values: np.ndarray) -> "Scale":
+        values = values[np.isfinite(values)]
+        low, high = (float(values.min()), float(values.max())) if len(values) else (0, 0)
+        return cls(low, high if high > low + 1e-300 else max(low + 1, np.nextafter(low, np.inf)))
+
+    def share(self, difference: Any) -> Any:
+        return difference / 2 / (self.high / 2 - self.low / 2)  # halves, so that no difference overflows
+
+    def normalised(self, values: Any) -> Any:
+        with np.errstate(over="ignore"):
+            return 2 * self.share(values / 2 - self.low / 2)
 
 
 class QRange(NamedTuple):
@@ -46,38 +67,42 @@ def threshold_of(settings: Mapping[str, Any], analysis: Mapping[str, Any]) -> fl
     return analysis.get("threshold")
 
 
-@dataclass
+@dataclass(eq=False)
 class Task:
     """The variants that share an environment and a validation epsilon."""
 
     env: str
     epsilon: float
-    title: str
+    name: str  # the environment's, with the kind of validation if the results have several
+    title: str  # the same in the user's words
     variants: list[VariantRuns]
     asked: dict[int, AnalysisSettings]  # by source folder
-    score_range: tuple[float, float]
+    scale: Scale
     score_rule: str
     threshold: float | None
     margin: float | None
     has_stated_range: bool
     notes: list[str] = field(default_factory=list)
 
-    def normalised(self, returns: np.ndarray) -> np.ndarray:
-        low, high = self.score_range
-        with np.errstate(over="ignore"):
-            return (returns / 2 - low / 2) / (high / 2 - low / 2)  # halves, so that no difference overflows
+    @property
+    def analysis(self) -> AnalysisSettings:
+        return self.asked[self.variants[0].source]
+
+    @property
+    def training_episodes(self) -> int:
+        return self.analysis.training_episodes or LAST_TRAINING_EPISODES
 
     def floor_of(self, variant: VariantRuns) -> str:
         """The word floor if its runs end within the margin of an untrained or a failing agent, or else nothing."""
         final, untrained = (mean(measured(scores_of(variant, score))) for score in (final_return, untrained_return))
-        start = np.nanmax([untrained, self.score_range[0] if self.has_stated_range else -np.inf])
+        start = np.nanmax([untrained, self.scale.low if self.has_stated_range else -np.inf])
         has_learned = self.margin is None or not final < start + self.margin
         has_learned = has_learned or (self.threshold is not None and untrained < self.threshold <= final)
         return "" if has_learned else "floor"
 
     def limit_of(self, variant: VariantRuns) -> str:
         """The word ceiling if its runs end at the top of the stated range; or else as `floor_of`."""
-        final = self.normalised(np.array(mean(measured(scores_of(variant, final_return)))))
+        final = self.scale.normalised(np.array(mean(measured(scores_of(variant, final_return)))))
         return "ceiling" if self.has_stated_range and final >= CEILING else self.floor_of(variant)
 
     def q_range(self, variant: VariantRuns) -> QRange | None:
@@ -98,7 +123,7 @@ def _asked(results: Results, variant: VariantRuns, returns: np.ndarray, notes: l
     return AnalysisSettings.parse(shared | own)
 
 
-def _task(results: Results, env: str, epsilon: float, title: str, variants: list[VariantRuns]) -> Task:
+def _task(results: Results, env: str, epsilon: float, names: tuple[str, str], variants: list[VariantRuns]) -> Task:
     seen = np.concatenate([column(trial.validations, "return") for each in variants for trial in each.trials])
     seen, notes = seen[np.isfinite(seen)], list[str]()
     extremes = np.array([seen.min(), seen.max()] if len(seen) else [])
@@ -107,23 +132,21 @@ def _task(results: Results, env: str, epsilon: float, title: str, variants: list
     first = asked[variants[0].source]
     facts = facts_of(variants[0].settings) if all(is_standard(each.settings) for each in variants) else None
     if first.score_range:
-        score_range, rule = first.score_range, "the grid's score_range"
+        scale, rule = Scale(*first.score_range), "the grid's score_range"
     elif facts:
-        score_range, rule = (facts.floor, facts.solved), "a failing agent's return to Gymnasium's reward threshold"
+        scale, rule = Scale(facts.floor, facts.solved), "a failing agent's return to Gymnasium's reward threshold"
     else:
-        low, high = extremes.tolist() or (0, 0)
-        score_range = low, high if high > low + 1e-300 else max(low + 1, np.nextafter(low, np.inf))
-        rule = "the lowest to the highest validation return in this report"
+        scale, rule = Scale.spanning(extremes), "the lowest to the highest validation return in this report"
     # A margin that came from the results themselves would not be a stated one.
-    margin = first.margin or (MARGIN_SHARE * (score_range[1] - score_range[0]) if first.score_range or facts else None)
+    margin = first.margin or (MARGIN_SHARE * (scale.high - scale.low) if first.score_range or facts else None)
     threshold = first.threshold if first.threshold is not None else facts.solved if facts else None
     return Task(
         env,
         epsilon,
-        title,
+        *names,
         variants,
         asked,
-        score_range,
+        scale,
         rule,
         threshold,
         margin,
@@ -132,22 +155,17 @@ def _task(results: Results, env: str, epsilon: float, title: str, variants: list
     )
 
 
-def tasks_of(results: Results) -> list[Task]:
+def tasks_of(results: Results, labels: Labels = NO_LABELS) -> list[Task]:
     groups: dict[tuple[str, float], list[VariantRuns]] = {}
     for variant in results.variants:
         if variant.trials:
             groups.setdefault((variant.env, variant.settings["validation"]["epsilon"]), []).append(variant)
     envs = [env for env, _ in groups]
-    return [
-        _task(
-            results,
-            env,
-            epsilon,
-            env if envs.count(env) == 1 else f"{env}, {return_kind(epsilon)} validation",
-            variants,
-        )
-        for (env, epsilon), variants in groups.items()
-    ]
+    tasks = []
+    for (env, epsilon), variants in groups.items():
+        kind = f", {return_kind(epsilon)} validation" * (envs.count(env) > 1)
+        tasks.append(_task(results, env, epsilon, (env + kind, labels.get(env, env) + kind), variants))
+    return tasks
 
 
 def return_kind(epsilon: float) -> str:

@@ -1,6 +1,5 @@
 """Load a grid from its name or file, with what it extends and what the user overrides."""
 
-import itertools
 import operator
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,16 +13,18 @@ from sb3_ablation.envs.facts import misfits
 from sb3_ablation.errors import InputError, suggestion
 from sb3_ablation.grids.catalogue import BUILT_IN
 from sb3_ablation.grids.expansion import expand
-from sb3_ablation.grids.schema import GRID_KEYS, AnalysisSettings, GridSettings, nested, override, path_of
+from sb3_ablation.grids.schema import GRID_KEYS, AnalysisSettings, GridSettings, as_layer, nested, override, path_of
 from sb3_ablation.grids.search_space import Tuning
 from sb3_ablation.grids.variants import Variant
+from sb3_ablation.parsing import as_list
 from sb3_ablation.settings import TrialSettings
-from sb3_ablation.yaml_files import as_yaml, read_mapping
+from sb3_ablation.yaml_files import as_yaml, parse_yaml, read_mapping
 
 MAX_EXTENDS = 30
+GivenGrid = str | PathLike[str] | Mapping[str, Any]
 
 
-@dataclass
+@dataclass(repr=False)
 class Grid:
     name: str
     description: str
@@ -31,9 +32,13 @@ class Grid:
     seeds: Sequence[int]
     snapshots: bool
     analysis: AnalysisSettings
-    command: str  # the one that runs this grid
+    command: str  # the one that runs this grid; empty if it came as a mapping
+    content: dict[str, Any]  # a grid file that gives the same trials, and needs no other grid
     tuning: Tuning
     search_seeds: list[int]  # empty if nothing is tuned
+
+    def __repr__(self) -> str:
+        return f"<Grid {self.name}; variants: {len(self.variants):,}, seeds: {len(self.seeds):,}>"
 
     @cached_property
     def has_several_tasks(self) -> bool:
@@ -64,7 +69,11 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     if path.resolve() in children or len(children) >= MAX_EXTENDS:
         chain = " -> ".join(each.name for each in (*children, path))
         raise InputError(f"extends: {chain} is a cycle or longer than {MAX_EXTENDS} files.")
-    content = read_mapping(path)
+    return _resolved(read_mapping(path), path.parent, (*children, path.resolve()))
+
+
+def _resolved(content: dict[str, Any], folder: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    """With what it extends. The files that it names are relative to `folder`."""
     for key, value in content.items():
         if path_of(key, GRID_KEYS) != [key]:
             raise InputError(f"{key}: belongs under `{path_of(key, GRID_KEYS)[0]}:`. Indent it there.")
@@ -79,11 +88,13 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
         ):
             content[key] = {}
     if isinstance(source := content.get("agent_from"), str) and source != "zoo":
-        content["agent_from"] = str(path.parent / source)
+        content["agent_from"] = str(folder / source)
     if (parent := content.pop("extends", None)) is None:
         return content
-    inherited = _read(locate(str(parent), path.parent), (*children, path.resolve()))
-    inherited.pop("description", None)
+    inherited = _read(locate(str(parent), folder), children)
+    if "overrides" in inherited:
+        raise InputError(f"extends: {parent} has overrides, which would hide this grid's settings. Edit a copy of it.")
+    inherited = {key: value for key, value in inherited.items() if key not in ("name", "description")}
     # A sweep or a search that is only inherited must not hide a value that this file sets.
     for key in content["agent"] if isinstance(content.get("agent"), dict) else ():
         if "sweep" not in content:
@@ -112,10 +123,12 @@ def _drop_searched(content: dict[str, Any], path: list[str]) -> None:
 
 def _apply(content: dict[str, Any], overrides: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The grid with the overrides, and those of them that must also win over each variant's own settings."""
-    last: dict[str, Any] = {}
+    if not isinstance(stored := content.pop("overrides", None) or {}, Mapping):
+        raise InputError("overrides: should be a mapping of keys to values.")
+    last = as_layer(stored)
     # These two drop inherited settings, so they come first and spare the user's other overrides.
     for key, value in sorted(overrides.items(), key=lambda item: item[0] not in ("env", "agent_from")):
-        path = path_of(key, GRID_KEYS[1:])
+        path = path_of(key, GRID_KEYS[2:])
         sweep = content["sweep"] if isinstance(content.get("sweep"), dict) else {}
         axis = next((name for name in sweep if path_of(name) == path), None)
         if len(path) == 2 and path[0] == "agent" and path[1] != "train_freq":  # which can itself be a list
@@ -137,14 +150,30 @@ def _apply(content: dict[str, Any], overrides: Mapping[str, Any]) -> tuple[dict[
     return content, last
 
 
+def _without_own_analysis(entry: Any, keys: set[str]) -> Any:
+    if not isinstance(entry, Mapping) or not isinstance(entry.get("analysis"), Mapping):
+        return entry
+    return {**entry, "analysis": {key: value for key, value in entry["analysis"].items() if key not in keys}}
+
+
 def load_grid(
-    grid: str | PathLike[str], overrides: Mapping[str, Any] | None = None, seeds: int | Sequence[int] | None = None
+    grid: GivenGrid, overrides: Mapping[str, Any] | None = None, seeds: int | Sequence[int] | None = None
 ) -> Grid:
-    """Load a built-in grid or a file. `overrides` takes the keys of `--set`, such as {"gamma": 0.9}."""
-    path, overrides = locate(str(grid)), dict(overrides or {})
+    """Load a built-in grid, a file, or a mapping with a file's keys.
+
+    `overrides` takes the keys of `--set`, such as {"gamma": 0.9}.
+    """
+    overrides = dict(overrides or {})
     if seeds is not None:
         overrides["seeds"] = list(map(int, seeds)) if isinstance(seeds, Iterable) else operator.index(seeds)
-    content, last = _apply(_read(path), overrides)
+    if isinstance(grid, Mapping):  # through YAML, so that it means what its stored file will
+        given, name = _resolved(parse_yaml(as_yaml(grid), "grid"), Path(), ()), ""
+    else:
+        given, name = _read(path := locate(str(grid))), path.stem
+    content, last = _apply(given, overrides)
+    overridden = {key.removeprefix("analysis.") for key in overrides if key.startswith("analysis.")}
+    if (overridden := overridden | set(overrides.get("analysis") or ())) and "env" in content:
+        content["env"] = [_without_own_analysis(each, overridden) for each in as_list(content["env"])]
     if isinstance(content.get("sweep"), dict) and "env" in content["sweep"]:
         raise InputError("sweep.env: write the list as `env: [...]` at the top of the grid.")
     settings = GridSettings.parse({key: value for key, value in content.items() if key in GRID_KEYS})
@@ -153,19 +182,17 @@ def load_grid(
     variants = expand(
         settings, {key: value for key, value in content.items() if key in TrialSettings.model_fields}, last
     )
-    overridden = {key.partition(".")[2] for key in overrides if key.startswith("analysis.")} | set(
-        overrides.get("analysis") or ()
-    )
-    for variant, key in itertools.product(variants, overridden):
-        variant.analysis.pop(key, None)  # its candidates share the mapping
+    if last and (settings.variants or any(each.settings for each in settings.env)):
+        content["overrides"] = last
     words = ["sb3-ablation", "run", "--grid", str(grid)]
     for key, value in overrides.items():
-        text = value if isinstance(value, str) else as_yaml(value)
+        text = value if isinstance(value, str) else as_yaml(value, key)
         words += ["--seeds", text] if key == "seeds" and isinstance(value, int) else ["--set", f"{key}={text}"]
     chosen = range(settings.seeds) if isinstance(settings.seeds, int) else settings.seeds
     search_seeds = settings.tune.search_seeds(chosen) if any(each.candidates for each in variants) else []
-    described = path.stem, settings.description, variants, chosen, settings.snapshots, settings.analysis
-    loaded = Grid(*described, shlex.join(words), settings.tune, search_seeds)
+    command, name = shlex.join(words) if name else "", name if name and "name" not in content else settings.name
+    described = name, settings.description, variants, chosen, settings.snapshots, settings.analysis
+    loaded = Grid(*described, command, content, settings.tune, search_seeds)
     for variant in variants:
         loaded.refuse_misfit(variant)
     return loaded

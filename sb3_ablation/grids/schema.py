@@ -20,6 +20,7 @@ _BUDGETS = ("episodes", "steps")
 class AnalysisSettings(Model):
     """How results are read. None of it changes a trial."""
 
+    score: str | None = None
     threshold: Number | None = None
     margin: Annotated[Number, Field(gt=0)] | None = None
     q_margin: Annotated[Number, Field(ge=0)] | None = None
@@ -40,6 +41,12 @@ def _empty_as_mapping(value: Any) -> Any:
     return {} if value is None else value
 
 
+def _check_name(name: Any) -> str:
+    if not re.fullmatch(r"\w([\w .+-]{0,98}[\w+-])?", str(name)):
+        raise ValueError("names the results folder, so it takes letters, digits, spaces and . + - _")
+    return str(name)
+
+
 class EnvEntry(Model):
     """An environment, with the settings that it has of its own."""
 
@@ -54,12 +61,15 @@ class EnvEntry(Model):
         settings = {key: value for key, value in entry.items() if key not in ("id", "analysis")}
         if "id" not in entry or "env" in settings:
             raise ValueError("an entry with settings needs an id, as in {id: CartPole-v1, steps: 5000}")
+        if isinstance(entry.get("analysis"), Mapping) and "score" in entry["analysis"]:
+            raise ValueError("analysis.score holds for every environment, so it belongs at the top of the grid")
         return cls.parse({"id": entry["id"], "analysis": entry.get("analysis") or {}, "settings": as_layer(settings)})
 
 
 class GridSettings(Model):
     """The keys of a grid that are not one trial's settings."""
 
+    name: Annotated[str, BeforeValidator(_check_name)] = "grid"
     description: Annotated[str, BeforeValidator(lambda text: "" if text is None else str(text))] = ""
     env: Annotated[
         list[Annotated[EnvEntry, BeforeValidator(EnvEntry.read)]], BeforeValidator(as_list), Field(min_length=1)
@@ -79,7 +89,7 @@ class GridSettings(Model):
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
 
 
-GRID_KEYS = ("extends", *GridSettings.model_fields)
+GRID_KEYS = ("extends", "overrides", *GridSettings.model_fields)
 
 
 def path_of(key: str, top_keys: tuple[str, ...] = ()) -> list[str]:

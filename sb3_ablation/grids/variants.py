@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 from sb3_ablation import settings as settings_module
@@ -58,20 +59,35 @@ def short_name(key: str) -> str:
     return next((label.text for each, label in Algorithm.declared(Label) if each == name), name)
 
 
-def _set_name(components: Mapping[str, Any]) -> str:
+Labels = Mapping[str, str]  # the user's words for ours
+NO_LABELS: Labels = MappingProxyType({})
+
+
+def level_name(key: str, value: Any, labels: Labels = NO_LABELS) -> str:
+    """A switch at one level. A component has its name at both."""
+    switch = short_name(key)
+    if key.startswith(COMPONENT):
+        return labels.get(switch, switch)
+    if key == "variant":
+        return labels.get(value, value)
+    return labels.get(f"{switch}={show(value)}", f"{labels.get(switch, switch)}={show(value)}")
+
+
+def _set_name(components: Mapping[str, Any], labels: Labels) -> str:
     having, lacking = (
-        [short_name(key) for key, is_on in components.items() if is_on == each] for each in (True, False)
+        [level_name(key, is_on, labels) for key, is_on in components.items() if is_on == each] for each in (True, False)
     )
     if len(having) <= max(len(lacking), 1):
-        return " + ".join(having) or "base"
-    return f"all but {' and '.join(lacking)}" if lacking else "all"
+        return " + ".join(having) or labels.get("base", "base")
+    return labels.get("all", "all") + f" but {' and '.join(lacking)}" * bool(lacking)
 
 
-def name_of(cell: Mapping[str, Any]) -> str:
+def levels_of(cell: Mapping[str, Any], labels: Labels = NO_LABELS) -> dict[str, str]:
+    """The name of each switch's level. The components together count as one switch."""
     components = {key: value for key, value in cell.items() if key.startswith(COMPONENT)}
-    parts = [
-        value if key == "variant" else f"{short_name(key)}={show(value)}"
-        for key, value in cell.items()
-        if key not in components
-    ]
-    return ", ".join([_set_name(components), *parts] if components else parts) or "DQN"
+    others = {key: level_name(key, value, labels) for key, value in cell.items() if key not in components}
+    return {COMPONENT: _set_name(components, labels), **others} if components else others
+
+
+def name_of(cell: Mapping[str, Any], labels: Labels = NO_LABELS) -> str:
+    return ", ".join(levels_of(cell, labels).values()) or "DQN"

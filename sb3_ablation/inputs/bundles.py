@@ -18,7 +18,7 @@ MAX_BYTES = 256 * 2**20
 _mirrors: dict[str, tempfile.TemporaryDirectory[str]] = {}
 
 
-def _paths_of(name: str) -> Iterator[Path]:
+def paths_of(name: str) -> Iterator[Path]:
     kind, _, rest = name.partition(":")
     if kind == "module":
         module, _, path = rest.partition(":")
@@ -46,7 +46,7 @@ class Bundle:
         count, room = len(self.files), MAX_BYTES - sum(len(data or b"") for data in self.files.values())
         for name in names:
             self.inputs[name] = ledger.present[name]
-            for path in _paths_of(name):
+            for path in paths_of(name):
                 if (key := str(path.absolute())) not in self.files and path.is_file():
                     self.files[key] = path.read_bytes() if path.stat().st_size <= room else None
                     room -= len(self.files[key] or b"")

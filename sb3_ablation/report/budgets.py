@@ -1,13 +1,14 @@
 """Each effect against the steps."""
 
 from sb3_ablation.analysis.budgets import Course, course
-from sb3_ablation.analysis.contrasts import contrasts, with_levels
+from sb3_ablation.analysis.contrasts import AT_LEVEL, INTERACTION, MAIN
 from sb3_ablation.analysis.curves import Curve
 from sb3_ablation.analysis.numbers import Estimate
 from sb3_ablation.analysis.tasks import Task
-from sb3_ablation.report.canvas import colours_for
+from sb3_ablation.analysis.view import View
 from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
-from sb3_ablation.report.document import Cell, Heading, Section, Table, listed, slug
+from sb3_ablation.report.document import Cell, Heading, Section, Table, slug
+from sb3_ablation.report.looks import Look, Looks, colour_of
 
 # Beyond this many, the effects are followed only on average, and not at each level of the other switches.
 _MOST_COURSES = 100
@@ -30,28 +31,32 @@ def _row(found: Course) -> dict[str, Cell]:
     }
 
 
-def budget_section(task: Task) -> Section:
-    chosen = with_levels(contrasts(task.variants))
-    chosen = chosen if len(chosen) <= _MOST_COURSES else [each for each in chosen if each.level is None]
+def budget_section(view: View, task: Task, looks: Looks) -> Section:
+    chosen = [each for each in view.contrasts[task] if each.kind != INTERACTION]
+    chosen = chosen if len(chosen) <= _MOST_COURSES else [each for each in chosen if each.kind != AT_LEVEL]
     if not (courses := list(filter(None, map(course, chosen)))):
         return Section()
-    name = f"{slug(task.title)}-effects-against-steps"
+    name = f"{slug(task.name)}-effects-against-steps"
     curves = {
         each.contrast.name: Curve(each.steps, each.value, each.low, each.high)
         for each in courses
-        if each.contrast.level is None
+        if each.contrast.kind == MAIN
     }
+    colours = {each.name: colour_of(each, looks) for each in chosen if each.name in curves}
+    has_key = len(set(colours.values())) == len(colours)  # or else each has a panel of its own
+    own_looks = {name: Look(colour, levels=(name,) * has_key) for name, colour in colours.items()}
     caption = (
         "Each effect on the mean validation return in each tenth of the steps that all of its runs took. A band holds "
         "for all ten at once, at 95%."
     )
-    chart = Chart(name, caption, "Difference in return", [Panel("Training steps", curves)], marks_zero=True)
-    crossing = [f"{each.contrast.name} goes {text}" for each in courses if (text := _crossings(each))]
+    chart = Chart(
+        name, caption, "Difference in return", [Panel("Training steps", curves)], marks_zero=True, title=task.title
+    )
     return Section(
-        [f"On {task.title}, an effect depends on the budget: {listed(crossing)}."] if crossing else [],
+        [f"The effect of {each.contrast.name} goes {text}." for each in courses if (text := _crossings(each))],
         [
             Heading("Effects against the budget", 3),
-            *curve_pictures(chart, colours_for(curves)),
+            *curve_pictures(chart, own_looks),
             Table(
                 name,
                 f"{caption} A crossover needs a band wholly above zero, and wholly below.",

@@ -3,21 +3,24 @@
 import math
 
 from sb3_ablation.analysis.claims import FAILS, HOLDS, INCONCLUSIVE, Claim, Condition
-from sb3_ablation.report.document import Block, Cell, Table, listed
+from sb3_ablation.report.document import Block, Cell, Shown, Table, listed
 
 _PLURALS = {HOLDS: "hold", FAILS: "do not hold", INCONCLUSIVE: "are inconclusive"}
 
 
-def _range(condition: Condition) -> str:
-    if math.isinf(condition.low):
-        return f"under {condition.high:g}"
-    return f"over {condition.low:g}" if math.isinf(condition.high) else f"{condition.low:g} to {condition.high:g}"
+def _range(condition: Condition) -> Shown:
+    low, high = condition.low, condition.high
+    text = f"under {high:g}" if math.isinf(low) else f"over {low:g}" if math.isinf(high) else f"{low:g} to {high:g}"
+    return Shown(text, {"low": float(low), "high": float(high)})
 
 
-def _deciding(claim: Claim, most: int) -> str:
-    return listed(
-        [f"{each.condition.name}: {each.estimate}" for each in claim.evidence if each.verdict == claim.verdict], most
+def _deciding(claim: Claim) -> str:
+    """The first of the conditions that have the claim's verdict. The table of conditions has them all."""
+    alike = [each for each in claim.evidence if each.verdict == claim.verdict]
+    share = f"Of its {len(claim.evidence)} conditions, {len(alike)} {_PLURALS[claim.verdict]}, such as " * (
+        len(alike) > 1
     )
+    return f"{share}{alike[0].condition.name}: {alike[0].estimate}"
 
 
 def verdict_findings(claims: list[Claim], whose: str) -> list[str]:
@@ -27,13 +30,13 @@ def verdict_findings(claims: list[Claim], whose: str) -> list[str]:
     tally = [
         f"Claim {found[0]} {'is ' * (verdict == INCONCLUSIVE)}{verdict}."
         if len(found) == 1
-        else f"Claims {', '.join(found)} {_PLURALS[verdict]}."
+        else f"Claims {listed(found)} {_PLURALS[verdict]}."
         for verdict, found in numbers.items()
         if found
     ]
-    findings = [f"These runs test {len(claims)} of {whose}, which are listed below. {' '.join(tally)}"]
+    findings = [f"These runs test {len(claims)} of {whose}. {' '.join(tally)}"]
     findings += [
-        f"Does not hold, claim {each.number}: {each.text} We measure {_deciding(each, 1)}."
+        f"Claim {each.number} does not hold: {each.text} ({_deciding(each)})"
         for each in claims
         if each.verdict == FAILS
     ]
@@ -49,7 +52,7 @@ def claim_tables(claims: list[Claim], prefix: str, caption: str) -> list[Block]:
             "Claim": each.text,
             "Verdict": each.verdict,
             "Rule": each.rule,
-            "Deciding numbers": _deciding(each, 2),
+            "Deciding numbers": _deciding(each),
         }
         for each in claims
     ]

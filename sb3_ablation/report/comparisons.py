@@ -1,20 +1,20 @@
 """Variants against a reference, against the RL Zoo's published run, and over several environments."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from sb3_ablation.analysis.bootstrap import estimate, performance_profile, probability_of_improvement
-from sb3_ablation.analysis.comparisons import Comparison, at_or_above_published, compare, reference_among
+from sb3_ablation.analysis.comparisons import Comparison, at_or_above_published, compare
 from sb3_ablation.analysis.curves import Curve, sample_efficiency
-from sb3_ablation.analysis.numbers import show_number
-from sb3_ablation.analysis.scores import final_return, greedy_return
+from sb3_ablation.analysis.numbers import measured, show_number
+from sb3_ablation.analysis.scores import greedy_return
 from sb3_ablation.analysis.summaries import aggregates
 from sb3_ablation.analysis.tasks import Task, return_kind, scores_of
+from sb3_ablation.analysis.view import View
 from sb3_ablation.analysis.zoo_scores import SCORES, SOURCE
 from sb3_ablation.report.curve_figures import MOST_MULTIPLES, Chart, Panel, curve_pictures
-from sb3_ablation.report.document import Cell, Heading, Paragraph, Section, Table, slug
+from sb3_ablation.report.document import BLANK, Cell, Heading, Paragraph, Section, Shown, Table, listed, slug
 from sb3_ablation.report.interval_figures import Column, interval_pictures
+from sb3_ablation.report.looks import Looks
 from sb3_ablation.results.runs import VariantRuns
 from sb3_ablation.zoo_settings.published import HYPERPARAMETERS
 
@@ -23,9 +23,9 @@ def _when(row: Comparison) -> str:
     return "each one's own end" if row.step is None else f"{row.step:,} steps"
 
 
-def reference_section(env: str, variants: list[VariantRuns]) -> Section:
-    reference, rows = reference_among(variants), compare(variants)
-    if not rows:
+def reference_section(view: View, env: str, variants: list[VariantRuns]) -> Section:
+    reference, title = view.reference_among(variants), view.naming.labels.get(env, env)
+    if not (rows := compare(variants, reference)):
         return Section()
     caption = (
         f"Each variant against {reference.label} (n = {len(reference.trials)}): IQMs, and the probability that a run "
@@ -37,7 +37,7 @@ def reference_section(env: str, variants: list[VariantRuns]) -> Section:
             "Variant": row.variant.label,
             "n": len(row.variant.trials),
             "Return": row.kind,
-            "At": _when(row),
+            "At": Shown(_when(row), {"step": row.step}),
             "Variant's": row.ours,
             "Reference's": row.reference,
             "Probability of improvement": row.improvement,
@@ -45,7 +45,7 @@ def reference_section(env: str, variants: list[VariantRuns]) -> Section:
         for row in rows
     ]
     section = Section(
-        blocks=[Heading(f"Probability of improvement on {env}", 3), Table(f"{slug(env)}-improvement", caption, table)]
+        blocks=[Heading(f"Probability of improvement on {title}", 3), Table(f"{slug(env)}-improvement", caption, table)]
     )
     if outsiders := [row for row in rows if row.variant.source != reference.source]:
         best = max(
@@ -56,7 +56,7 @@ def reference_section(env: str, variants: list[VariantRuns]) -> Section:
         own = [row for row in outsiders if row.variant is best.variant]
         shown = [best, *[row for row in own if row.step is not None and row is not best][:1]]
         section.findings.append(
-            f"Against {reference.label} on {env}, the best of the other variants is {best.variant.label}. "
+            f"Against {reference.label} on {title}, the best of the other variants is {best.variant.label}. "
             + " ".join(
                 f"At {_when(row)} ({row.kind}) it scores {row.ours} against {row.reference}, with a probability of "
                 f"improvement of {row.improvement}."
@@ -66,8 +66,8 @@ def reference_section(env: str, variants: list[VariantRuns]) -> Section:
     return section
 
 
-def zoo_section(env: str, variants: list[VariantRuns]) -> Section:
-    if env not in SCORES:
+def zoo_section(view: View, env: str, variants: list[VariantRuns]) -> Section:
+    if env not in SCORES or view.budget is not None:
         return Section()
     score, budget = SCORES[env], HYPERPARAMETERS[env]["n_timesteps"]
     published = f"{score.mean:g} (n = 1, greedy, after {budget:,} steps on {score.measured_on})"
@@ -89,12 +89,12 @@ def zoo_section(env: str, variants: list[VariantRuns]) -> Section:
     caption = "Where the published run falls among each variant's runs."
     section = Section(
         blocks=[
-            Heading(f"The RL Zoo's published run on {env}", 3),
+            Heading(f"The RL Zoo's published run on {view.naming.labels.get(env, env)}", 3),
             Paragraph(text),
             Table(f"{slug(env)}-zoo", caption, rows),
         ]
     )
-    reference = reference_among(variants)
+    reference = view.reference_among(variants)
     matched = at_or_above_published(reference)
     if matched.total and reference.settings.get("steps") == budget:
         section.findings.append(
@@ -105,12 +105,7 @@ def zoo_section(env: str, variants: list[VariantRuns]) -> Section:
     return section
 
 
-def _same_method(first: VariantRuns, second: VariantRuns) -> bool:
-    """In one grid a label is one method, even if it is tuned for each environment. Across grids it need not be."""
-    return first.source == second.source or first.agent == second.agent
-
-
-def aggregate_section(tasks: list[Task], colours: Mapping[str, str]) -> Section:
+def aggregate_section(view: View, tasks: list[Task], looks: Looks) -> Section:
     """The tasks share a validation epsilon. A variant takes part if it has validated runs on all of them."""
     found = [
         {each.label: each for each in task.variants if any(len(trial.validations) for trial in each.trials)}
@@ -119,33 +114,38 @@ def aggregate_section(tasks: list[Task], colours: Mapping[str, str]) -> Section:
     members = {
         label: [(task, each[label]) for task, each in zip(tasks, found, strict=True)]
         for label in found[0]
-        if all(label in each and _same_method(each[label], found[0][label]) for each in found)
+        if all(label in each and each[label].is_same_method(found[0][label]) for each in found)
     }
     scores = {
-        label: [task.normalised(scores_of(variant, final_return)) for task, variant in pairs]
+        label: [view.scale(task).normalised(scores_of(variant, view.score_on(task).of)) for task, variant in pairs]
         for label, pairs in members.items()
     }
+    scores = {label: parts for label, parts in scores.items() if all(len(measured(each)) for each in parts)}
     if not scores or (len(tasks) == 1 and len(scores) == 1):
         return Section()
     name, kind = f"all-{slug(return_kind(tasks[0].epsilon))}", return_kind(tasks[0].epsilon)
-    ranges = "; ".join(
-        f"{task.env} from {task.score_range[0]:g} to {task.score_range[1]:g} ({task.score_rule})" for task in tasks
+    score = view.score_on(tasks[0])
+    ranges = listed(
+        f"{task.title} from {view.scale(task).low:g} to {view.scale(task).high:g} "
+        f"({task.score_rule if score.is_return else 'the lowest to the highest run'})"
+        for task in tasks
     )
     section = Section()
     section.blocks += [
         Heading(f"Over {len(tasks)} environments" if len(tasks) > 1 else "Performance profile"),
-        Paragraph(f"Final returns ({kind}) are normalised linearly to 0 and 1: {ranges}."),
+        Paragraph(f"The {score.title} ({kind} validation) is normalised linearly to 0 and 1: {ranges}."),
     ]
     if len(tasks) > 1:
-        _add_aggregates(section, name, scores, colours)
+        reference = view.reference_among([members[label][0][1] for label in scores]).label
+        _add_aggregates(section, name, score.title, scores, reference, looks)
     if len(scores) <= MOST_MULTIPLES:
         pooled = np.concatenate([each for parts in scores.values() for each in parts])
         pooled = pooled[np.isfinite(pooled)]
         levels = np.linspace(pooled.min(initial=0), pooled.max(initial=1), 41)
         profiles = {label: Curve(levels, *performance_profile(parts, levels)) for label, parts in scores.items()}
-        caption = "Performance profile: the share of runs above each normalised final return, with 95% intervals."
+        caption = f"Performance profile: the share of runs above each normalised {score.title}, with 95% intervals."
         charts = [
-            Chart(f"{name}-profile", caption, "Share of runs above", [Panel("Normalised final return", profiles)])
+            Chart(f"{name}-profile", caption, "Share of runs above", [Panel(f"Normalised {score.title}", profiles)])
         ]
         if len(tasks) > 1:
             curves = {label: sample_efficiency(pairs) for label, pairs in members.items()}
@@ -153,14 +153,13 @@ def aggregate_section(tasks: list[Task], colours: Mapping[str, str]) -> Section:
             charts.append(
                 Chart(f"{name}-efficiency", caption, "Normalised return", [Panel("Share of the budget", curves)])
             )
-        section.blocks += [picture for chart in charts for picture in curve_pictures(chart, colours)]
+        section.blocks += [picture for chart in charts for picture in curve_pictures(chart, looks)]
     return section
 
 
 def _add_aggregates(
-    section: Section, name: str, scores: dict[str, list[np.ndarray]], colours: Mapping[str, str]
+    section: Section, name: str, score: str, scores: dict[str, list[np.ndarray]], first: str, looks: Looks
 ) -> None:
-    first = next(iter(scores))
     found = {label: aggregates(parts, parts) for label, parts in scores.items()}
     titles = {"IQM": "iqm", "Mean": "mean", "Median": "median", "Optimality gap": "gap"}
     rows: list[dict[str, Cell]] = [
@@ -170,16 +169,16 @@ def _add_aggregates(
             **{title: getattr(found[label], field) for title, field in titles.items()},
             "Probability of improvement": probability_of_improvement(parts, scores[first])
             if label != first
-            else "reference",
+            else BLANK._replace(text="reference"),
         }
         for label, parts in scores.items()
     ]
-    caption = (
-        "Aggregates of the normalised final return, with 95% intervals from a bootstrap stratified by environment."
-    )
+    caption = f"Aggregates of the normalised {score}, with 95% intervals from a bootstrap stratified by environment."
     columns = [Column(title, [getattr(each, field) for each in found.values()]) for title, field in titles.items()]
     section.blocks += [
-        *interval_pictures(f"{name}-aggregates", caption, list(scores), columns, colours),
+        *interval_pictures(
+            f"{name}-aggregates", caption, list(scores), columns, [looks[each].colour for each in scores]
+        ),
         Table(f"{name}-aggregates", caption, rows),
     ]
     best, worst = (pick(found, key=lambda label: found[label].iqm.value) for pick in (max, min))

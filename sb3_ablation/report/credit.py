@@ -4,16 +4,26 @@ from collections.abc import Sequence
 
 from sb3_ablation.analysis.credit import MOST_INTERACTING, Credit, credits_of, estimate_of
 from sb3_ablation.analysis.numbers import MIN_RUNS
-from sb3_ablation.analysis.scores import final_return
-from sb3_ablation.analysis.tasks import Task
-from sb3_ablation.report.canvas import as_picture
-from sb3_ablation.report.credit_figures import MOST_SETS, credit_figure, measures_of, sets_figure
-from sb3_ablation.report.document import Block, Cell, Heading, Paragraph, Section, Table, slug
+from sb3_ablation.analysis.view import View
+from sb3_ablation.report.credit_figures import MOST_SETS, credit_panes, measures_of, sets_panes
+from sb3_ablation.report.document import (
+    Block,
+    Cell,
+    Heading,
+    Paragraph,
+    Picture,
+    Section,
+    Table,
+    capitalised,
+    listed,
+    slug,
+)
 from sb3_ablation.report.effects import show_p
+from sb3_ablation.report.looks import NEUTRAL
 
 _METHOD = (
-    "Each number is a difference of mean final returns, paired by seed, with its own 95% t interval. Across "
-    "environments, a seed's returns are normalised and then averaged. Adding and removing disagree when components "
+    "Each number is a difference of mean scores, paired by seed, with its own 95% t interval. Across "
+    "environments, a seed's scores are normalised and then averaged. Adding and removing disagree when components "
     "interact. A Shapley share is a component's gain averaged over every order of adding them, and the shares sum to "
     "the gain of the whole."
 )
@@ -23,16 +33,16 @@ def _named(members: Sequence[str]) -> str:
     return " + ".join(members) or "the base"
 
 
-def _findings(credit: Credit) -> list[str]:
+def _findings(credit: Credit, score: str) -> list[str]:
     if credit.gain() is None or not (measures := measures_of(credit)):
         return []
     where = f"On {credit.where}" + (f" at {credit.context}" if credit.context else "")
-    unit = "normalised return" if credit.is_pooled else "return"
+    unit = "normalised " * credit.is_pooled + score
     title, measure = list(measures.items())[-1]
     found = {name: estimate_of(values) for name in credit.components if (values := measure(credit, name)) is not None}
-    ranked = ", ".join(f"{name} {found[name]}" for name in sorted(found, key=lambda name: -found[name].value))
+    ranked = listed(f"{name} {found[name]}" for name in sorted(found, key=lambda name: -found[name].value))
     findings = [
-        f"{where}, all {len(credit.components)} components together change the final {unit} by "
+        f"{where}, all {len(credit.components)} components together change the {unit} by "
         f"{estimate_of(credit.gain())} (n = {len(credit.seeds)}). {title}: {ranked}."
     ]
     if real := credit.real_interactions():
@@ -49,7 +59,7 @@ def _findings(credit: Credit) -> list[str]:
     return findings
 
 
-def _factorial_blocks(credits: Sequence[Credit], name: str) -> list[Block]:
+def _factorial_blocks(credits: Sequence[Credit], name: str, score: str) -> list[Block]:
     interactions: list[dict[str, Cell]] = [
         {
             "Where": credit.where,
@@ -94,13 +104,13 @@ def _factorial_blocks(credits: Sequence[Credit], name: str) -> list[Block]:
         "the grey band is the margin below the whole. The best of so many means flatters its set."
     )
     for credit in (each for each in credits if each.is_factorial and len(each.scores) <= MOST_SETS):
-        figure = sets_figure(credit, "Normalised final return" if credit.is_pooled else "Final return")
-        blocks.append(as_picture(figure, f"{name}-sets-{slug(credit.where)}", caption))
+        panes = sets_panes(credit, capitalised("normalised " * credit.is_pooled + score))
+        blocks.append(Picture(f"{name}-sets-{slug(credit.task.name) if credit.task else 'pooled'}", caption, panes))
     return blocks
 
 
-def _section(credits: list[Credit]) -> Section:
-    first = credits[0]
+def _section(view: View, credits: list[Credit]) -> Section:
+    first, score = credits[0], view.score_on(view.tasks[0]).title
     if not (measures := measures_of(first)):
         return Section()
     name = "-".join(filter(None, ["credit", first.context and slug(first.context)]))
@@ -114,20 +124,22 @@ def _section(credits: list[Credit]) -> Section:
         for credit in credits
         for each in credit.components
     ]
-    caption = "Each component's credit for the final return, with 95% intervals."
+    caption = f"Each component's credit for the {score}, with 95% intervals."
+    chosen = {view.style.labels.get(name, name): colour for name, colour in view.style.colours.items()}
+    colours = [chosen.get(each, NEUTRAL) for each in first.components]
     blocks: list[Block] = [
         Heading("Credit" + (f" at {first.context}" if first.context else "")),
-        as_picture(credit_figure(credits), name, caption),
+        Picture(name, caption, [credit_panes(each, colours) for each in credits if measures_of(each)]),
         Paragraph(_METHOD),
         Table(name, caption, rows),
         *(
-            _factorial_blocks(credits, name)
+            _factorial_blocks(credits, name, score)
             if any(each.is_factorial and len(each.components) > 1 for each in credits)
             else []
         ),
     ]
-    return Section(_findings(first), blocks)
+    return Section(_findings(first, score), blocks)
 
 
-def credit_sections(tasks: Sequence[Task]) -> list[Section]:
-    return list(map(_section, credits_of(tasks, final_return)))
+def credit_sections(view: View) -> list[Section]:
+    return [_section(view, each) for each in credits_of(view)]

@@ -1,12 +1,15 @@
 """Each component's credit side by side, and every set of components in order of its score."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from sb3_ablation.analysis.credit import Credit, estimate_of
-from sb3_ablation.report.canvas import BOUND_STYLE, NEUTRAL, PALETTE, Scale, new_figure, wrapped
+from sb3_ablation.report.canvas import BOUND_STYLE, Limits
+from sb3_ablation.report.document import Pane
+from sb3_ablation.report.interval_figures import Column, interval_panes
+from sb3_ablation.report.looks import NEUTRAL, PALETTE
 
 Measure = Callable[[Credit, str], np.ndarray | None]
 MEASURES: dict[str, Measure] = {
@@ -23,59 +26,43 @@ def measures_of(credit: Credit) -> dict[str, Measure]:
     }
 
 
-def credit_figure(credits: Sequence[Credit]) -> Figure:
-    """A row of panels for each, on one scale."""
-    names, measures = credits[0].components, measures_of(credits[0])
-    labels = [wrapped(each, 30, 1) for each in names]
-    left, height = 0.4 + 0.07 * max(map(len, labels)), 0.15 + 0.19 * len(names)
-    figure, grid = new_figure(len(credits), len(measures), height, left=left, right=0.2, top=0.3, gaps=(0.3, 0.75))
-    for credit, row in zip(credits, grid, strict=True):
-        table = np.array([[estimate_of(each(credit, name))[:3] for name in names] for each in measures.values()])
-        scale = Scale([table, [0]])
-        for title, (value, low, high), axes in zip(measures, table.transpose(0, 2, 1), row, strict=True):
-            scale.apply(axes, "x")
-            axes.axvline(0, **BOUND_STYLE)
-            colour = PALETTE[list(MEASURES).index(title)]
-            axes.hlines(range(len(names)), low, high, colors=colour, linewidth=3, alpha=0.55)
-            axes.plot(value, range(len(names)), "o", color=colour, markersize=5)
-            axes.set(xlabel=title, ylim=(len(names) - 0.4, -0.6), yticks=[])
-        row[0].set_yticks(range(len(names)), labels)
-        row[0].set_title(credit.where + ", normalised" * credit.is_pooled, loc="left", fontweight="bold")
-    return figure
+def title_of(credit: Credit) -> str:
+    return credit.where + ", normalised" * credit.is_pooled
 
 
-def sets_figure(credit: Credit, y_label: str) -> Figure:
+def credit_panes(credit: Credit, colours: Sequence[str]) -> list[Pane]:
+    """On one scale."""
+    found = {
+        title: [estimate_of(measure(credit, name)) for name in credit.components]
+        for title, measure in measures_of(credit).items()
+    }
+    limits = Limits([[0], *(estimate[:3] for each in found.values() for estimate in each)])
+    columns = [Column(title, each, lines=[0], title=title_of(credit), limits=limits) for title, each in found.items()]
+    return interval_panes(credit.components, columns, colours)
+
+
+def sets_panes(credit: Credit, y_label: str) -> list[list[Pane]]:
     order = sorted(credit.scores, key=lambda each: credit.scores[each].mean())
-    labels, x = [wrapped(each, 30, 1) for each in credit.components], np.arange(len(order))
-    left = max(0.3 + 0.07 * max(map(len, labels)), 0.7)
-    figure, [[above], [below]] = new_figure(
-        2, 1, max(1.5, 0.17 * len(labels)), left=left, right=0.2, top=0.3, gaps=(0, 0.1)
+    x, colours = (
+        np.arange(len(order)),
+        [PALETTE[1] if each in (credit.whole, frozenset()) else NEUTRAL for each in order],
     )
-    value, low, high = table = np.array([estimate_of(credit.scores[each])[:3] for each in order]).T
-    whole = credit.scores[credit.whole].mean()
-    Scale([table]).apply(above, "y")
-    above.axhline(whole, **BOUND_STYLE)
-    if credit.margin:
-        above.axhspan(whole - credit.margin, whole, color="#EEEEEE", zorder=0)
-    colours = [PALETTE[1] if len(each) in (0, len(labels)) else NEUTRAL for each in order]
-    above.vlines(x, low, high, colors=colours, linewidth=1.2)
-    above.scatter(x, value, 12, colours)
-    above.set(xlim=(-1, len(order)), xticks=[], ylabel=wrapped(y_label, 24))
-    above.set_title(credit.where, loc="left", fontweight="bold")
-    for place, name in enumerate(credit.components):
-        below.scatter(
-            x,
-            np.full(len(x), place),
-            26,
-            [colour if name in each else "#E4E4E4" for each, colour in zip(order, colours, strict=True)],
-            marker="s",
-            linewidths=0,
-        )
-    below.set(
-        xlim=(-1, len(order)),
-        xticks=[],
-        ylim=(len(labels) - 0.4, -0.6),
-        xlabel="Sets of components, from the worst to the best",
-    )
-    below.set_yticks(range(len(labels)), labels)
-    return figure
+
+    def draw_scores(axes: Any) -> None:
+        value, low, high = table = np.array([estimate_of(credit.scores[each])[:3] for each in order]).T
+        Limits([table]).apply(axes, "y")
+        axes.axhline(whole := credit.scores[credit.whole].mean(), **BOUND_STYLE)
+        if credit.margin:
+            axes.axhspan(whole - credit.margin, whole, color="#EEEEEE", zorder=0)
+        axes.vlines(x, low, high, colors=colours, linewidth=1)
+        axes.scatter(x, value, 8, colours)
+        axes.set(xlim=(-1, len(order)), xticks=[])
+
+    def draw_members(axes: Any) -> None:
+        for place, name in enumerate(credit.components):
+            shades = [colour if name in each else "#E4E4E4" for each, colour in zip(order, colours, strict=True)]
+            axes.broken_barh([(each - 0.38, 0.76) for each in x], (place - 0.3, 0.6), facecolors=shades)
+        axes.set(xlim=(-1, len(order)), xticks=[])
+
+    members = Pane(draw_members, x_label="Sets of components, from the worst to the best", rows=credit.components)
+    return [[Pane(draw_scores, title_of(credit), y_label=y_label)], [members]]

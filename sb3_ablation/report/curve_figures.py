@@ -1,22 +1,28 @@
-"""Curves: overlaid for a few variants, as small multiples for dozens, and as a heat map for more."""
+"""Curves: overlaid while their bands can be told apart, in more panels when not, and as a heat map for dozens."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import Normalize, SymLogNorm
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from sb3_ablation.analysis.curves import Curve
-from sb3_ablation.report.canvas import BOUND_STYLE, NEUTRAL, WIDTH, Scale, as_picture, new_figure, set_ticks, wrapped
-from sb3_ablation.report.document import Picture, slug
+from sb3_ablation.report.canvas import BOUND_STYLE, Limits, set_ticks
+from sb3_ablation.report.document import Pane, Picture, in_rows, listed, slug
+from sb3_ablation.report.looks import Looks
 
 MOST_MULTIPLES = 48
-_MOST_OVERLAID = 6
+MOST_OVERLAID = 5
+_MOST_COLUMNS = 4
+_MOST_NAMED_ROWS = 150
+# Bands hide each other if three of them, or two of one colour, lie on this share of a panel.
+_HIDDEN = 0.03
+# A panel that would fill less of the common y axis than this gets its own.
+_LEAST_FILLED = 0.2
+_REFERENCE: dict[str, Any] = {"color": "#999999", "linewidth": 0.9, "zorder": 1.5}
 
 
 @dataclass
@@ -34,141 +40,169 @@ class Chart:
     caption: str
     y_label: str
     panels: list[Panel]
-    bounds: Mapping[str, Sequence[float]] = field(default_factory=dict)  # drawn as dashed lines, by variant
+    bounds: Mapping[str, Sequence[float]] = field(default_factory=dict)  # drawn as dotted lines, by variant
     can_explode: bool = False
     marks_zero: bool = False
+    title: str = ""
+    reference: str = ""  # the variant that is repeated, as a grey line, where each has a panel of its own
 
-    def scale(self, labels: Sequence[str]) -> Scale:
+    def bounds_of(self, labels: Sequence[str]) -> list[float]:
+        return sorted({limit for label in labels for limit in self.bounds.get(label, ())})
+
+    def limits(self, labels: Sequence[str]) -> Limits:
         curves = [each for panel in self.panels for label in labels if (each := panel.curves.get(label))]
-        limits = [limit for label in labels for limit in self.bounds.get(label, ())]
         values = [part for each in curves for part in (each.y, each.low, each.high, each.runs) if part is not None]
-        return Scale(
-            [*values, limits, [0] * self.marks_zero], max(map(abs, limits), default=100) if self.can_explode else None
+        bounds = self.bounds_of(labels)
+        return Limits(
+            [*values, bounds, [0] * self.marks_zero], max(map(abs, bounds), default=100) if self.can_explode else None
         )
 
 
 def _draw(
-    axes: Any, chart: Chart, panel: Panel, labels: Sequence[str], colours: Mapping[str, str], scale: Scale, ticks: int
+    chart: Chart, panel: Panel, labels: Sequence[str], looks: Looks, limits: Limits, grey: str, axes: Any
 ) -> None:
-    scale.apply(axes, "y", ticks)
-    set_ticks(axes.xaxis, ticks)
-    for limit in {limit for label in labels for limit in chart.bounds.get(label, ())}:
+    limits.apply(axes, "y")
+    set_ticks(axes.xaxis)
+    for limit in chart.bounds_of(labels) + [0] * chart.marks_zero:
         axes.axhline(limit, **BOUND_STYLE)
-    if chart.marks_zero:
-        axes.axhline(0, **BOUND_STYLE)
+    if grey not in labels and (curve := panel.curves.get(grey)):
+        axes.plot(curve.x, curve.y, **_REFERENCE)
     for label in labels:
         if (curve := panel.curves.get(label)) is None:
             continue
-        colour, shown = colours.get(label, NEUTRAL), np.isfinite(curve.y)
+        look, shown = looks[label], np.isfinite(curve.y)
         if curve.runs is not None:
-            axes.plot(curve.x, curve.runs, color=colour, linewidth=0.6, alpha=0.6)
+            axes.plot(curve.x, curve.runs, **look.line | {"linewidth": 0.6, "alpha": 0.6})
         else:
-            axes.fill_between(
-                curve.x, *np.clip([curve.low, curve.high], *axes.get_ylim()), color=colour, alpha=0.2, linewidth=0
-            )
+            band = np.clip([curve.low, curve.high], *axes.get_ylim())
+            axes.fill_between(curve.x, *band, color=look.colour, alpha=0.2, linewidth=0)
         solid = max(int((curve.x <= curve.median_end).sum()), 1)
-        axes.plot(curve.x[:solid], curve.y[:solid], color=colour, linewidth=1.5, marker="o" if solid == 1 else None)
-        axes.plot(curve.x[solid - 1 :], curve.y[solid - 1 :], ":", color=colour, linewidth=1.5)
+        axes.plot(curve.x[:solid], curve.y[:solid], marker="o" if solid == 1 else None, **look.line)
+        if solid < len(curve.x):
+            axes.plot(curve.x[solid - 1 :], curve.y[solid - 1 :], alpha=0.35, **look.line)
         if not shown.all():
-            axes.plot(curve.x[~shown][[0, -1]], [scale.high] * 2, ":X", color=colour, markevery=[0])
+            axes.plot(curve.x[~shown][[0, -1]], [limits.high] * 2, ":X", color=look.colour, markevery=[0])
 
 
-def in_rows(items: list[Any]) -> list[list[Any]]:
-    """Evenly, with no more in a row than can be told apart."""
-    per_row = math.ceil(len(items) / math.ceil(len(items) / _MOST_OVERLAID))
-    return [items[first : first + per_row] for first in range(0, len(items), per_row)]
+def _hide_each_other(chart: Chart, labels: list[str], looks: Looks) -> bool:
+    limits = chart.limits(labels)
+    if len(labels) > MOST_OVERLAID or limits.is_log:
+        return len(labels) > MOST_OVERLAID
+    heights = np.linspace(limits.low / 2, limits.high / 2, 100)[:, None] * 2
+    for panel in chart.panels:
+        curves = {label: curve for label in labels if (curve := panel.curves.get(label))}
+        x, depths = np.linspace(0, max((each.x[-1] for each in curves.values()), default=0), 50), dict[str, Any]()
+        for label, curve in curves.items():
+            with np.errstate(invalid="ignore", over="ignore"):
+                low, high = (np.interp(x, curve.x, end, right=np.nan) for end in (curve.low, curve.high))
+            depths[looks[label].colour] = depths.get(looks[label].colour, 0) + ((low <= heights) & (heights <= high))
+        by_colour = np.array(list(depths.values()))
+        if depths and np.mean((by_colour.sum(axis=0) >= 3) | (by_colour.max(axis=0) >= 2)) > _HIDDEN:
+            return True
+    return False
 
 
-def _overlaid(chart: Chart, labels: list[str], colours: Mapping[str, str]) -> Figure:
-    rows = in_rows(labels)
-    figure, grid = new_figure(len(rows), len(chart.panels), 2.3, left=0.7, right=2.1, top=0.3, gaps=(0.55, 0.6))
-    scale = chart.scale(labels)
-    for members, row in zip(rows, grid, strict=True):
-        for panel, axes in zip(chart.panels, row, strict=True):
-            _draw(axes, chart, panel, members, colours, scale, 5)
-            axes.set(xlabel=panel.x_label, title=panel.title)
-        row[0].set_ylabel(wrapped(chart.y_label, 34))
-        handles = [Line2D([], [], color=colours[label], linewidth=2.5) for label in members]
-        texts = [wrapped(label, 25) for label in members]
-        if limits := sorted({limit for label in members for limit in chart.bounds.get(label, ())}):
-            handles, texts = (
-                [*handles, Line2D([], [], **BOUND_STYLE)],
-                [*texts, wrapped(f"Q bound: {', '.join(f'{each:g}' for each in limits)}", 25)],
-            )
-        row[-1].legend(handles, texts, loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=8, handlelength=1.5)
-    return figure
+def _split(chart: Chart, labels: list[str], looks: Looks) -> list[list[str]]:
+    """First by line style, and then evenly. Three bands of different colours can always be told apart."""
+    if len(labels) <= 3 or not _hide_each_other(chart, labels, looks):
+        return [labels]
+    parts = _grouped({label: looks[label].dashes for label in labels})
+    if len(parts) == 1:
+        parts = in_rows(labels, min(MOST_OVERLAID, len(labels) - 1))
+    return [each for part in parts for each in _split(chart, part, looks)]
 
 
-def _small_multiples(chart: Chart, panel: Panel, labels: list[str]) -> Figure:
-    columns = min(len(labels), 4 if len(labels) <= 24 else 5)
-    figure, grid = new_figure(
-        math.ceil(len(labels) / columns), columns, 1.0, left=0.8, right=0.2, top=0.45, gaps=(0.3, 0.45)
-    )
-    scale, last = chart.scale(labels), max(curve.x[-1] for curve in panel.curves.values() if curve)
-    for index, axes in enumerate(grid.flat):
-        if index >= len(labels):
-            axes.remove()
-            continue
-        _draw(axes, chart, panel, labels[index : index + 1], {}, scale, 3)
-        axes.set_title(wrapped(labels[index], 124 // columns), fontsize=7, pad=3, y=1)
-        axes.set_xlim(0, last or 1)
-        axes.yaxis.set_visible(index % columns == 0)  # ticks are most of the drawing time
-        axes.xaxis.set_visible(index + columns >= len(labels))
-    figure.supxlabel(panel.x_label, fontsize=9, y=0.08 / figure.get_figheight())
-    figure.supylabel(chart.y_label, fontsize=9, x=0.01)
-    return figure
+def _title(group: list[str], groups: list[list[str]], looks: Looks) -> str:
+    """What tells a group from the others."""
+    first = looks[group[0]]
+    if not first.key:
+        return group[0]
+    rivals = [each for each in groups if each is not group and looks[each[0]].panel == first.panel]
+    shared = [level for level in first.levels if rivals and all(level in looks[label].levels for label in group)]
+    title = ", ".join(filter(None, [first.panel, *shared]))
+    if any(set(shared) <= set(looks[label].levels) for each in rivals for label in each):
+        own = [", ".join(each for each in looks[label].levels if each not in shared) for label in group]
+        return ": ".join(filter(None, [title, listed(own)]))
+    return title
 
 
-def _heat_map(chart: Chart, panel: Panel, labels: list[str]) -> Figure:
-    named = len(labels) <= 150
-    figure, [[axes]] = new_figure(
-        1, 1, 0.12 * len(labels) if named else 7, left=3.2 if named else 0.8, right=1.3, top=0.2, gaps=(0, 0)
-    )
+def _grouped(keys: Mapping[str, object]) -> list[list[str]]:
+    return [[label for label in keys if keys[label] == key] for key in dict.fromkeys(keys.values())]
+
+
+def _panes(chart: Chart, groups: list[list[str]], looks: Looks, grey: str) -> list[list[Pane]]:
+    """For each group of variants, a pane for each of the chart's panels."""
+    common, rows = chart.limits([label for group in groups for label in group]), []
+    for group in groups:
+        own, title = chart.limits([*group, grey]), _title(group, groups, looks)
+        limits = own if own.span < _LEAST_FILLED * common.span else common
+        key = [(looks[label].key, looks[label].line) for label in group if looks[label].key]
+        key += [(grey, _REFERENCE)] * bool(grey)
+        if bounds := chart.bounds_of(group):
+            key.append((f"Q bound: {', '.join(f'{each:g}' for each in bounds)}", BOUND_STYLE))
+        rows.append(
+            [
+                Pane(
+                    partial(_draw, chart, panel, group, looks, limits, grey),
+                    ", ".join(filter(None, [title or chart.title, panel.title])),
+                    panel.x_label,
+                    chart.y_label,
+                    key=key,
+                )
+                for panel in chart.panels
+            ]
+        )
+    return rows
+
+
+def _draw_heat_map(chart: Chart, panel: Panel, labels: list[str], axes: Any) -> None:
     x = np.linspace(0, max(curve.x[-1] for curve in panel.curves.values() if curve) or 1, 200)
-    scale, image = chart.scale(labels), np.full((len(labels), len(x)), np.nan)
+    limits, image = chart.limits(labels), np.full((len(labels), len(x)), np.nan)
     for row, label in zip(image, labels, strict=True):
         if curve := panel.curves.get(label):
             inside = (curve.x[0] <= x) & (x <= curve.x[-1])
             row[inside] = np.clip(curve.y[np.searchsorted(curve.x, x[inside], "right") - 1], -1e300, 1e300)
-    norm = SymLogNorm(1, vmin=scale.low, vmax=scale.high) if scale.is_log else Normalize(scale.low, scale.high)
+    norm = SymLogNorm(1, vmin=limits.low, vmax=limits.high) if limits.is_log else Normalize(limits.low, limits.high)
     shades = colormaps["viridis"].with_extremes(over="black", under="black")
-    drawn = axes.imshow(
-        image, shades, norm, aspect="auto", interpolation="nearest", extent=(0, x[-1], len(labels) + 0.5, 0.5)
-    )
-    bar = figure.colorbar(drawn, figure.add_axes((1 - 1.1 / WIDTH, 0.3, 0.02, 0.4)), label=chart.y_label, format="%.3g")
-    for limit in {limit for limits in chart.bounds.values() for limit in limits}:
+    extent = 0, x[-1], len(labels) - 0.5, -0.5
+    drawn = axes.imshow(image, shades, norm, aspect="auto", interpolation="none", extent=extent)
+    bar = axes.figure.colorbar(drawn, axes.inset_axes((1.02, 0.6, 0.025, 0.38)), format="%.3g")
+    bar.set_label(chart.y_label, parse_math=False)
+    for limit in chart.bounds_of(labels):
         bar.ax.axhline(limit, color="red")
     set_ticks(axes.xaxis)
-    axes.set(xlabel=panel.x_label, ylabel="" if named else "Variant, in the order of the tables")
-    if named:
-        axes.set_yticks(range(1, len(labels) + 1), [wrapped(label, 60, 1) for label in labels], fontsize=6.5)
-    return figure
 
 
-def curve_pictures(chart: Chart, colours: Mapping[str, str]) -> list[Picture]:
+def _heat_map(chart: Chart, panel: Panel, labels: list[str]) -> list[list[Pane]]:
+    pane = Pane(partial(_draw_heat_map, chart, panel, labels), chart.title, panel.x_label, has_colour_bar=True)
+    if len(labels) <= _MOST_NAMED_ROWS:
+        pane.rows = labels
+    else:
+        pane.y_label = "Variant, in the order of the tables"
+    return [[pane]]
+
+
+def curve_pictures(chart: Chart, looks: Looks) -> list[Picture]:
     chart.panels = [panel for panel in chart.panels if any(panel.curves.values())]
     labels = list(dict.fromkeys(label for panel in chart.panels for label, curve in panel.curves.items() if curve))
     if not labels:
         return []
-    exploded = any(not np.isfinite(each.y).all() for panel in chart.panels for each in panel.curves.values() if each)
+    names = [chart.name, *(f"{chart.name}-{slug(each.x_label)}" for each in chart.panels[1:])]
     if len(labels) > MOST_MULTIPLES:
-        caption = (
-            f"{chart.caption} Colour shows the centre alone. Black is non-finite, and a red mark on the scale is a "
-            "bound."
-        )
+        caption = f"{chart.caption} Colour shows the centre alone."
+        caption += " Black is non-finite, and a red mark on the scale is a bound." * chart.can_explode
         return [
-            as_picture(_heat_map(chart, each, labels), f"{chart.name}-{slug(each.x_label)}", caption)
-            for each in chart.panels
+            Picture(name, caption, _heat_map(chart, each, labels))
+            for name, each in zip(names, chart.panels, strict=True)
         ]
-    caption = chart.caption + (" A cross marks where a curve became non-finite." if exploded else "")
-    if colours:
-        return [as_picture(_overlaid(chart, labels, colours), chart.name, caption)]
-    caption += " Dashed lines are the bounds of Q." if any(chart.bounds.values()) else ""
-    return [
-        as_picture(
-            _small_multiples(chart, each, labels),
-            f"{chart.name}-{slug(each.title or each.x_label)}",
-            f"{caption} {each.title}",
-        )
-        for each in chart.panels
-    ]
+    exploded = any(not np.isfinite(each.y).all() for panel in chart.panels for each in panel.curves.values() if each)
+    caption = chart.caption + " A cross marks where a curve became non-finite." * exploded
+    by_panel = _grouped({label: looks[label].panel if looks[label].key else label for label in labels})
+    groups = [each for group in by_panel for each in _split(chart, group, looks)]
+    rows = _panes(
+        chart, groups, looks, "" if looks[labels[0]].key or chart.reference not in labels else chart.reference
+    )
+    if len(chart.panels) > 1 and len(rows) <= _MOST_COLUMNS:
+        return [Picture(chart.name, caption, rows)]
+    columns = zip(*rows, strict=True)
+    return [Picture(name, caption, in_rows(panes, _MOST_COLUMNS)) for name, panes in zip(names, columns, strict=True)]

@@ -1,7 +1,7 @@
 """A task's Q-values: how far they leave their feasible range, and why."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 
 from sb3_ablation.analysis.bootstrap import estimate
@@ -10,7 +10,8 @@ from sb3_ablation.analysis.scores import final_extra
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import Task, scores_of
 from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
-from sb3_ablation.report.document import Block, Cell, Heading, Paragraph, Section, Table, listed, slug
+from sb3_ablation.report.document import BLANK, Block, Cell, Heading, Paragraph, Section, Shown, Table, listed, slug
+from sb3_ablation.report.looks import Looks
 from sb3_ablation.report.returns import BANDS, panels, who
 from sb3_ablation.report.studies import findings_on_divergence
 from sb3_ablation.settings import EDGE_MASS
@@ -62,18 +63,23 @@ def _findings(task: Task, summaries: list[Summary]) -> list[str]:
     return findings
 
 
-def non_finite_section(task: Task, summaries: list[Summary]) -> Section:
+def non_finite_findings(task: Task, summaries: list[Summary]) -> list[str]:
     exploded = [
         f"{each.variant.label} ({each.non_finite.hits} of {each.n} runs)" for each in summaries if each.non_finite.hits
     ]
-    return Section([f"On {task.title}, Q became infinite or NaN in {listed(exploded)}."] if exploded else [])
+    return [f"On {task.title}, Q became infinite or NaN in {listed(exploded)}."] if exploded else []
 
 
 def _row(summary: Summary) -> dict[str, Cell]:
     found, unknown, none = summary.divergence, Estimate(math.nan), Share(0, 0)
     return {
         **who(summary),
-        "Feasible range (margin)": "{:g} to {:g} ({:g})".format(*found.feasible) if found else "unknown",
+        "Feasible range": Shown(
+            "{:g} to {:g}".format(*found.feasible), {"low": found.feasible.low, "high": found.feasible.high}
+        )
+        if found
+        else Shown("unknown", {}),
+        "Margin": found.feasible.margin if found else BLANK,
         "Overshoot": found.size if found else unknown,
         "Past the bound": found.past_bound if found else none,
         "Past the margin": found.past_margin if found else none,
@@ -94,17 +100,19 @@ def _timing_row(summary: Summary, with_overshoot: bool) -> dict[str, Cell]:
     }
 
 
-def _charts(task: Task, summaries: list[Summary]) -> Iterator[Chart]:
+def _charts(task: Task, summaries: list[Summary], reference: str) -> Iterator[Chart]:
     bounds = {each.variant.label: each.divergence.feasible[:2] for each in summaries if each.divergence}
 
     def chart(name: str, caption: str, y_label: str, curves: list[Panel], bounded: bool = True) -> Chart:
         return Chart(
-            f"{slug(task.title)}-{name}",
+            f"{slug(task.name)}-{name}",
             f"{caption} {BANDS}",
             y_label,
             curves,
             bounds if bounded else {},
             can_explode=True,
+            title=task.title,
+            reference=reference,
         )
 
     if bounds:
@@ -118,15 +126,17 @@ def _charts(task: Task, summaries: list[Summary]) -> Iterator[Chart]:
         yield chart(f"state-{number}", caption, f"Q at {state}", panels(task, f"q_{state}", ("step",)), bounded=False)
 
 
-def divergence_section(task: Task, summaries: list[Summary], colours: Mapping[str, str]) -> Section:
+def divergence_section(task: Task, summaries: list[Summary], looks: Looks, reference: str) -> Section:
     if not any(each.non_finite.total for each in summaries):
         return Section()
-    name, any_known = slug(task.title), any(each.divergence for each in summaries)
+    name, any_known = slug(task.name), any(each.divergence for each in summaries)
     section = Section([*findings_on_divergence(task), *_findings(task, summaries)], [Heading("Soft divergence", 3)])
     section.blocks += _support_blocks(name, summaries)
     if not all(each.divergence for each in summaries):
         section.blocks.append(Paragraph(_UNKNOWN))
-    section.blocks += [picture for chart in _charts(task, summaries) for picture in curve_pictures(chart, colours)]
+    section.blocks += [
+        picture for chart in _charts(task, summaries, reference) for picture in curve_pictures(chart, looks)
+    ]
     if any_known:
         caption = (
             "How far Q left its feasible range once updates had begun (IQM), and the runs at each degree, with 95% "

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from sb3_ablation.analysis.numbers import Estimate, Share, show_number
-from sb3_ablation.report.document import Block, Cell, Table
+from sb3_ablation.report.document import Block, Cell, Shown, Table
 from sb3_ablation.results.export import as_csv_text
 
+_LONG = 40  # characters, beyond which a cell is wrapped
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{character: "{" + character + "}" for character in "[]*"},  # after a line break these would be its options
@@ -39,11 +40,12 @@ def _fence(code: str) -> str:
     return "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
 
 
-def _is_text(table: Table, title: str) -> bool:
-    return all(isinstance(row[title], str) for row in table.rows)
+def _are_texts(table: Table) -> list[bool]:
+    """For each column."""
+    return [any(isinstance(row[title], str) for row in table.rows) for title in table.rows[0]]
 
 
-def render(template: str, title: str, blocks: list[Block]) -> str:
+def render(template: str, title: str, blocks: list[Block], **more: object) -> str:
     environment = Environment(
         loader=PackageLoader("sb3_ablation.report"),
         autoescape=select_autoescape(["html"]),
@@ -59,14 +61,24 @@ def render(template: str, title: str, blocks: list[Block]) -> str:
         "kind": lambda block: type(block).__name__,
         "base64": lambda data: base64.b64encode(data).decode(),
     }
-    return environment.get_template(template).render(title=title, blocks=blocks, is_text=_is_text)
+    return environment.get_template(template).render(
+        title=title, blocks=blocks, are_texts=_are_texts, long=_LONG, **more
+    )
+
+
+def as_latex_text(cell: Cell) -> str:
+    return as_text(cell).translate(str.maketrans(_LATEX))
 
 
 def as_latex(table: Table) -> str:
     def line(cells: Iterator[Cell]) -> str:
-        return " & ".join(as_text(cell).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
+        return " & ".join(map(as_latex_text, cells)) + r" \\"
 
-    alignment = "".join("l" if _is_text(table, title) else "r" for title in table.rows[0])
+    def column(title: str, is_text: bool) -> str:
+        is_long = any(len(as_text(row[title])) > _LONG for row in table.rows)
+        return "r" if not is_text else r"p{0.35\linewidth}" if is_long else "l"
+
+    alignment = "".join(map(column, table.rows[0], _are_texts(table)))
     head = [
         "% Needs the booktabs package.",
         rf"\begin{{tabular}}{{{alignment}}}",
@@ -77,24 +89,26 @@ def as_latex(table: Table) -> str:
     return "\n".join([*head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
 
 
-def _csv_fields(title: str, cell: Cell) -> dict[str, object]:
+def _fields(title: str, cell: Cell) -> dict[str, object]:
     if isinstance(cell, Estimate):
         return {title: cell.value, f"{title} low": cell.low, f"{title} high": cell.high}
     if isinstance(cell, Share):
         return {title: cell.hits, f"{title} of": cell.total, f"{title} low": cell.low, f"{title} high": cell.high}
+    if isinstance(cell, Shown):
+        return {f"{title} {ending}".strip(): value for ending, value in cell.values.items()}
     return {title: cell}
 
 
-def as_csv(table: Table) -> str:
+def as_records(table: Table) -> list[dict[str, object]]:
     """Numbers as numbers, with an interval's ends in columns of their own."""
+    return [{name: value for pair in row.items() for name, value in _fields(*pair).items()} for row in table.rows]
 
+
+def as_csv(table: Table) -> str:
     def field(value: object) -> object:
-        return ("" if math.isnan(value) else f"{value:.6g}") if isinstance(value, float) else as_csv_text(value)
+        return ("" if math.isnan(value) else f"{value:.8g}") if isinstance(value, float) else as_csv_text(value)
 
-    rows = [
-        {name: field(value) for title, cell in row.items() for name, value in _csv_fields(title, cell).items()}
-        for row in table.rows
-    ]
+    rows = [{as_csv_text(name): field(value) for name, value in row.items()} for row in as_records(table)]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n")
     writer.writeheader()

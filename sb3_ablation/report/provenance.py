@@ -3,27 +3,30 @@
 import json
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 from sb3_ablation.analysis.bootstrap import ENOUGH_RUNS, RESAMPLES
 from sb3_ablation.analysis.curves import ALIGNMENT_RULE
 from sb3_ablation.analysis.numbers import MIN_RUNS
-from sb3_ablation.plain_data import show
+from sb3_ablation.analysis.view import View
 from sb3_ablation.report.document import Bullets, Cell, Code, Heading, Paragraph, Section, Table, listed
+from sb3_ablation.report.methods import methods_paragraph, settings_table
 from sb3_ablation.results.loading import Results
 from sb3_ablation.results.runs import VariantRuns
+from sb3_ablation.results.store import GRID_FILE, RECIPE
 
-_METHOD = [
+_DEFINITIONS = [
     "The final return is the mean of a run's last five validations, never the untrained one. Peak Q is the largest "
     "Q-value in any validation once updates had begun. The area under the curve is the mean validation return over the "
     "budget. The best snapshot is chosen by validation and then scored on fresh episodes.",
     "The IQM is the mean of the middle half of the runs. Its intervals, in brackets, are 95% percentile intervals "
     f"from {RESAMPLES:,} resamples of rliable's stratified bootstrap. Under {ENOUGH_RUNS} runs they are widened by "
     f"Student's t, and under {MIN_RUNS} none is given. Shares have Clopper-Pearson intervals.",
-    "Effects are differences of means, paired by seed, with 95% t intervals and Holm's correction within each table. "
-    "No effect is claimed only if the interval lies inside the stated margin, at every level of the other switches.",
+    "Effects are differences of means, paired by seed, with 95% t intervals and Holm's correction for each "
+    "environment and score. No effect is claimed only if the interval lies inside the stated margin, at every level of "
+    "the other switches.",
     "A non-finite Q ranks above every number. Q's feasible range is the reward range, widened to include 0, over 1 - "
     "gamma.",
     ALIGNMENT_RULE,
@@ -40,8 +43,9 @@ def _never_refreshed(variant: VariantRuns) -> bool:
     return variant.agent["bootstrap"] != "online" and steps < variant.agent["target_update_interval"]
 
 
-def gaps_section(results: Results) -> Section:
-    section, variants = Section(results.cautions()), results.variants
+def gaps_section(results: Results, exploded: Sequence[str] = ()) -> Section:
+    """`exploded` are the findings on runs whose Q is not finite."""
+    section, variants = Section([*results.cautions(), *exploded]), results.variants
     parts = [part for each in variants for part in each.parts()]
     ids = [(dict(each.entry.trials), each) for each in parts]  # two parts can share a trial
     missing, failed = (
@@ -67,14 +71,12 @@ def gaps_section(results: Results) -> Section:
         "The target network was never refreshed in": _never_refreshed,
     }.items():
         if labels := [each.label for each in variants if each.trials and not each.entry.imported and applies(each)]:
-            section.findings.append(
-                f"{problem} most runs of: {listed(list(dict.fromkeys(labels)))}. The budget ended first."
-            )
+            section.findings.append(f"{problem} most runs of: {listed(dict.fromkeys(labels))}. The budget ended first.")
     if lines := [
         *results.left_out(),
         *(f"Import: {note}" for manifest in results.manifests for note in manifest.notes),
     ]:
-        section.blocks += [Heading("What is not in this report"), Bullets(lines)]
+        section.blocks += [Paragraph("These are not in this report:"), Bullets(lines)]
     tracebacks: dict[str, list[str]] = {}
     for variant in parts:
         for seed, traceback in variant.failed.items():
@@ -83,19 +85,15 @@ def gaps_section(results: Results) -> Section:
         section.blocks += [Paragraph(f"The failure of {listed(trials)}:"), Code(traceback.strip()[-4000:])]
     if len(tracebacks) > _MOST_TRACEBACKS:
         section.blocks.append(Paragraph("The other tracebacks are in the results folder, under failures."))
+    if section.findings or section.blocks:
+        section.blocks.insert(0, Heading("Cautions"))
     return section
-
-
-def _flat(settings: dict[str, Any]) -> dict[str, str]:
-    inner = {f"validation.{key}": value for key, value in settings["validation"].items()} | settings["agent"]
-    outer = {key: value for key, value in settings.items() if key not in ("agent", "validation")}
-    return {key: show(value) for key, value in (outer | inner).items()}
 
 
 def command_of(results: Results, source: int, seeds: int | None = None) -> str:
     """The one that makes a folder's results, or makes them on this many seeds."""
     manifest, folder = results.manifests[source], results.folders[source]
-    words = shlex.split(manifest.command)
+    words = shlex.split(manifest.command) or ["sb3-ablation", "run", "--grid", (folder / RECIPE / GRID_FILE).as_posix()]
     if seeds is not None:
         given = (at for at, word in enumerate(words[:-1]) if word == "--seeds" or words[at + 1].startswith("seeds="))
         at = next(given, len(words))
@@ -104,22 +102,17 @@ def command_of(results: Results, source: int, seeds: int | None = None) -> str:
     return shlex.join(words + ["--out", folder.as_posix()] * (not is_default))
 
 
-def method_section(results: Results) -> Section:
-    variants = [each for each in results.variants if each.trials]
-    flats = [_flat(each.settings) for each in variants]
-    shared = {
-        key: value
-        for key, value in (flats[0] if flats else {}).items()
-        if all(each.get(key) == value for each in flats)
-    }
+def method_section(view: View, options: Sequence[str]) -> Section:
+    results, variants = view.stored, [each for each in view.results.variants if each.trials]
     rows: list[dict[str, Cell]] = [
         {
-            "Variant": variant.label + (f": {'; '.join(variant.entry.names)}" if len(variant.entry.names) > 1 else ""),
-            "Its own settings": ", ".join(f"{key}={value}" for key, value in flat.items() if key not in shared)
-            or "none",
+            "Environment": task.title,
+            "Variant": variant.label,
+            "Identical": "; ".join(variant.entry.names[1:]),
             "Trained by": "; ".join(sorted({trial.path for trial in variant.trials})),
         }
-        for variant, flat in zip(variants, flats, strict=True)
+        for task in view.tasks
+        for variant in task.variants
     ]
     versions = Counter(json.dumps(trial.versions) for each in variants for trial in each.trials)
     lines = [
@@ -128,14 +121,18 @@ def method_section(results: Results) -> Section:
         for each, count in sorted(versions.items())
     ]
     commands = [command_of(results, source) for source in range(len(results.folders))]
-    commands.append(shlex.join(["sb3-ablation", "report", *(folder.as_posix() for folder in results.folders)]))
-    section = Section(blocks=[Heading("Method"), Bullets(_METHOD)])
+    commands.append(
+        shlex.join(["sb3-ablation", "report", *(folder.as_posix() for folder in results.folders), *options])
+    )
+    section = Section(blocks=[Heading("Methods"), Paragraph(methods_paragraph(view))])
     if variants:
         section.blocks += [
-            Paragraph("Shared settings: " + ", ".join(f"{key}={value}" for key, value in shared.items()) + "."),
-            Table("variants", "What differs between the variants.", rows),
-            Heading("Versions"),
+            settings_table(view),
+            Table("variants", "How each variant was trained, and the others that are the same algorithm.", rows),
+            Heading("Definitions", 3),
+            Bullets(_DEFINITIONS),
+            Heading("Versions", 3),
             Bullets(lines),
         ]
-    section.blocks += [Heading("To reproduce"), Code("\n".join(commands))]
+    section.blocks += [Heading("To reproduce", 3), Code("\n".join(commands))]
     return section

@@ -1,30 +1,39 @@
 """A task's returns."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
+from sb3_ablation.analysis.bootstrap import estimate
 from sb3_ablation.analysis.budgets import inequality
 from sb3_ablation.analysis.curves import curve
+from sb3_ablation.analysis.named_scores import PEAK_Q, TRAINING_RETURN
 from sb3_ablation.analysis.numbers import Estimate, measured, show_number
 from sb3_ablation.analysis.scores import validation_return_at
 from sb3_ablation.analysis.summaries import Summary
-from sb3_ablation.analysis.tasks import Task, return_kind
+from sb3_ablation.analysis.tasks import Task, return_kind, scores_of
+from sb3_ablation.analysis.view import View
 from sb3_ablation.report.curve_figures import MOST_MULTIPLES, Chart, Panel, curve_pictures
-from sb3_ablation.report.document import Block, Cell, Heading, Section, Table, slug
+from sb3_ablation.report.document import Block, Cell, Heading, Section, Shown, Table, capitalised, slug
 from sb3_ablation.report.interval_figures import Column, interval_pictures
+from sb3_ablation.report.looks import Looks
 
 BANDS = (
-    "Lines are IQMs with pointwise 95% intervals, dotted once most runs have ended. Under five runs, thin lines are "
+    "Lines are IQMs with pointwise 95% intervals, pale once most runs have ended. Under five runs, thin lines are "
     "the runs."
 )
 
 
-def panels(task: Task, name: str, axes: tuple[str, ...] = ("episode", "step")) -> list[Panel]:
+def panels(task: Task, name: str, axes: tuple[str, ...] = ()) -> list[Panel]:
+    """Against the steps, and first against the episodes if a budget is in those."""
+    in_episodes = any(trial.settings.get("episodes") for each in task.variants for trial in each.trials[:1])
+    axes = axes or ("episode", "step")[not in_episodes :]
     centre = "iqm" if len(task.variants) <= MOST_MULTIPLES else "bare"
     return [
-        Panel(f"Training {axis}s", {each.label: curve(each, name, axis, centre) for each in task.variants})
+        Panel(
+            f"Training {axis}s",
+            {each.label: curve(each, name, axis, centre, task.training_episodes) for each in task.variants},
+        )
         for axis in axes
     ]
 
@@ -34,7 +43,9 @@ def who(summary: Summary) -> dict[str, Cell]:
     validated = len(measured(summary.final_returns))
     return {
         "Variant": summary.variant.label,
-        "n": summary.n if validated == summary.n else f"{summary.n} ({validated} validated)",
+        "n": summary.n
+        if validated == summary.n
+        else Shown(f"{summary.n} ({validated} validated)", {"": summary.n, "validated": validated}),
     }
 
 
@@ -72,43 +83,49 @@ def _finding(task: Task, summaries: list[Summary]) -> list[str]:
 
 
 def _steps(estimate: Estimate) -> Cell:
-    return "not reached" if math.isinf(estimate.value) else estimate._replace(runs=())
+    return Shown("not reached", {"": math.inf}) if math.isinf(estimate.value) else estimate._replace(runs=())
 
 
-def _spread(totals: list[int]) -> str:
+def _spread(totals: list[int]) -> Shown:
     if not totals:
-        return "n/a"
-    return (
-        f"{totals[0]:,}"
-        if min(totals) == max(totals)
-        else f"{np.median(totals):,.0f} ({min(totals):,} to {max(totals):,})"
-    )
+        return Shown("n/a", {})
+    middle, low, high = float(np.median(totals)), min(totals), max(totals)
+    return Shown(f"{middle:,.0f}" + f" ({low:,} to {high:,})" * (low < high), {"": middle, "least": low, "most": high})
 
 
-def returns_section(task: Task, summaries: list[Summary], colours: Mapping[str, str]) -> Section:
-    name, kind, labels = slug(task.title), return_kind(task.epsilon), [each.variant.label for each in summaries]
+def returns_section(view: View, task: Task, summaries: list[Summary], looks: Looks) -> Section:
+    name, kind, labels = slug(task.name), return_kind(task.epsilon), [each.variant.label for each in summaries]
+    score, reference = view.score_on(task), view.reference_among(task.variants).label
+    runs = [scores_of(each.variant, score.of) for each in summaries]
+    chosen = Column(capitalised(score.title), [estimate([each]) for each in runs], runs, title=task.title)
     has_threshold = task.threshold is not None
     bounds = sorted({each.divergence.feasible.high for each in summaries if each.divergence})
     columns = [
-        Column("Final return", [each.final.iqm for each in summaries], [each.final_returns for each in summaries]),
+        chosen,
         Column(
-            "Peak Q", [each.peak_q for each in summaries], [each.peaks for each in summaries], bounds, can_explode=True
+            "Peak Q",
+            [each.peak_q for each in summaries],
+            [each.peaks for each in summaries],
+            bounds,
+            can_explode=True,
+            title=task.title,
         ),
-    ]
+    ][: 1 + (score.name != PEAK_Q)]
     caption = (
-        "Bars are 95% intervals of the IQM, dots are runs, a cross is a non-finite run, and a dashed line is Q's "
+        "Bars are 95% intervals of the IQM, dots are runs, a cross is a non-finite run, and a dotted line is Q's "
         "upper bound."
     )
     scores = [
         {
             **who(each),
+            chosen.x_label: iqm,
             "Final return": each.final.iqm,
             **({f"Runs below {task.threshold:g}": each.below_threshold} if has_threshold else {}),
             "Peak Q": each.peak_q,
             "Area under the curve": each.area,
             "Best snapshot, fresh episodes": each.best_snapshot,
         }
-        for each in summaries
+        for each, iqm in zip(summaries, chosen.estimates, strict=True)
     ]
     aggregates = [
         {
@@ -130,13 +147,18 @@ def returns_section(task: Task, summaries: list[Summary], colours: Mapping[str, 
         for each in summaries
     ]
     validation = Chart(
-        f"{name}-return", f"Validation return ({kind}). {BANDS}", "Validation return", panels(task, "return")
+        f"{name}-return",
+        f"Validation return ({kind}). {BANDS}",
+        "Validation return",
+        panels(task, "return"),
+        title=task.title,
+        reference=reference,
     )
-    low, high = task.score_range
+    low, high = task.scale
     blocks: list[Block] = [
         Heading(task.title),
-        *curve_pictures(validation, colours),
-        *interval_pictures(f"{name}-scores", caption, labels, columns, colours),
+        *curve_pictures(validation, looks),
+        *interval_pictures(f"{name}-scores", caption, labels, columns, [looks[each].colour for each in labels]),
         Table(f"{name}-scores", f"IQMs over runs, with 95% intervals. Returns are from validation ({kind}).", scores),
         Table(
             f"{name}-aggregates",
@@ -147,8 +169,16 @@ def returns_section(task: Task, summaries: list[Summary], colours: Mapping[str, 
         Table(f"{name}-cost", "What each run used: the median, and the range.", costs),
     ]
     # Training returns are the only curve that every kind of source shares.
-    if len({each.source for each in task.variants}) > 1 or task.variants[0].entry.imported:
-        caption = f"Training return, with exploration, over the last ten episodes. {BANDS}"
-        training = Chart(f"{name}-training", caption, "Training return", panels(task, "training", ("step",)))
-        blocks += curve_pictures(training, colours)
-    return Section([*_finding(task, summaries), *task.notes], blocks)
+    is_mixed = len({each.source for each in task.variants}) > 1 or task.variants[0].entry.imported
+    if is_mixed or score.name == TRAINING_RETURN:
+        caption = f"Training return, with exploration, over the last {task.training_episodes:,} episodes. {BANDS}"
+        training = Chart(
+            f"{name}-training",
+            caption,
+            "Training return",
+            panels(task, "training", ("step",)),
+            title=task.title,
+            reference=reference,
+        )
+        blocks[1:1] = curve_pictures(training, looks)
+    return Section(_finding(task, summaries), blocks)

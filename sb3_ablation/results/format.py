@@ -33,7 +33,7 @@ class Damaged(Exception):
     """A stored file is not what was written."""
 
 
-@dataclass
+@dataclass(repr=False)
 class Trial:
     id: str
     seed: int
@@ -48,13 +48,16 @@ class Trial:
     has_snapshots: bool = False
     inputs: dict[str, str] = field(default_factory=dict)  # the digest of each thing of the user's that it read
 
+    def __repr__(self) -> str:
+        return f"<Trial of {self.variant}, seed {self.seed}: {len(self.validations):,} validations>"
+
 
 @dataclass
 class VariantEntry:
     label: str
     key: str
     settings: dict[str, Any]
-    trials: list[tuple[int, str]]  # seed and id
+    trials: list[tuple[int, str]] = field(repr=False)  # seed and id
     cells: list[dict[str, Any]] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     imported: bool = False

@@ -1,5 +1,6 @@
 """Read one or more results folders into memory."""
 
+import html
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass
+@dataclass(repr=False)
 class Results:
     folders: list[Path]
     manifests: list[Manifest]
@@ -33,6 +34,23 @@ class Results:
         return "+".join(
             dict.fromkeys(folder.name if folder.parent.name == "results" else grid.name for folder, grid in pairs)
         )[:100]
+
+    def __repr__(self) -> str:
+        parts = [part for variant in self.variants for part in variant.parts()]
+        counts = {
+            "environments": len({each.env for each in self.variants}),
+            "variants": len({each.label for each in self.variants}),
+            "trials": len({trial.id for each in parts for trial in each.trials}),
+            "missing or failed": sum(len(each.missing) + len(each.failed) for each in parts),
+        }
+        return f"<Results of {self.name}; {', '.join(f'{noun}: {count:,}' for noun, count in counts.items())}>"
+
+    def _repr_html_(self) -> str:
+        import pandas as pd
+
+        rows = [(each.env, each.label, len(each.trials), len(each.missing), len(each.failed)) for each in self.variants]
+        frame = pd.DataFrame(rows, columns=["env", "variant", "runs", "missing", "failed"])
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{frame.to_html(index=False, max_rows=30, border=0)}"
 
     def left_out(self) -> list[str]:
         """A line for each group of trials that is missing, failed or superseded."""

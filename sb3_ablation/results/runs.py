@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from sb3_ablation.grids.designs import leaves
+from sb3_ablation.plain_data import as_data
 from sb3_ablation.results.format import Trial, VariantEntry
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class VariantRuns:
     """One variant on one environment, with its finished trials in the order of their seeds."""
 
@@ -19,6 +21,9 @@ class VariantRuns:
     missing: list[int] = field(default_factory=list)  # seeds
     failed: dict[int, str] = field(default_factory=dict)  # the traceback, by seed
     search: "SearchRuns | None" = None
+
+    def __repr__(self) -> str:
+        return f"<{self.label} on {self.env}: {len(self.trials):,} trials>"
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -36,6 +41,20 @@ class VariantRuns:
     @property
     def inputs(self) -> dict[str, str]:
         return {name: digest for part in self.parts() for trial in part.trials for name, digest in trial.inputs.items()}
+
+    @property
+    def cell(self) -> dict[str, Any]:
+        """The first that it fills. An imported variant has none."""
+        return next((cell for cells in self.cells.values() for cell in cells), {})
+
+    def flat_settings(self) -> dict[str, Any]:
+        """By the keys that `--set` takes."""
+        outer = {key: value for key, value in self.settings.items() if key != "agent"}
+        return {".".join(map(str, path)): value for path, value in leaves(as_data(outer | self.agent))}
+
+    def is_same_method(self, other: "VariantRuns") -> bool:
+        """In one grid a label is one method, even if it is tuned for each environment. Across grids it need not be."""
+        return self.source == other.source or self.agent == other.agent
 
     def parts(self) -> Iterator["VariantRuns"]:
         """Itself, and the runs behind its tuning."""

@@ -11,6 +11,8 @@ from sb3_ablation.errors import InputError
 from sb3_ablation.results.format import Damaged, Manifest, Trial, encode_manifest, read_manifest, read_trial
 
 MANIFEST = "grid.json"
+# The folder with what repeats the run: this grid, and the user's modules.
+RECIPE, GRID_FILE = "recipe", "grid.yaml"
 # A partial file this old was left by a killed process, and is not being written by a living one.
 _ABANDONED_SECONDS = 3600
 

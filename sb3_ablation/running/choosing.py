@@ -1,10 +1,12 @@
 """Choose each variant's setting from its stored search, reading one trial at a time."""
 
 from collections.abc import Callable, Container
+from typing import Any
 
 import numpy as np
 
 from sb3_ablation.analysis.choice import FAILED, Scorer, choose, groups_of, judged, scorer
+from sb3_ablation.analysis.named_scores import named_score
 from sb3_ablation.grids.loading import Grid
 from sb3_ablation.grids.variants import Variant
 from sb3_ablation.results.format import Trial
@@ -12,9 +14,21 @@ from sb3_ablation.results.format import Trial
 Stored = Callable[[Variant, int], Trial | None]
 
 
+def _analysis(grid: Grid, variant: Variant) -> dict[str, Any]:
+    return grid.analysis.model_dump(exclude_none=True) | variant.analysis
+
+
 def scorer_of(grid: Grid, variant: Variant) -> Scorer:
-    analysis = grid.analysis.model_dump(exclude_none=True) | variant.analysis
-    return scorer(grid.tuning.score, variant.settings.model_dump(mode="json"), analysis)
+    return scorer(grid.tuning.score, variant.settings.model_dump(mode="json"), _analysis(grid, variant))
+
+
+def refuse_unknown_score(grid: Grid, variant: Variant) -> None:
+    """Which values are logged is known only after training."""
+    analysis = _analysis(grid, variant)
+    if (name := analysis.get("score")) and not (
+        name.startswith("final_") and (variant.settings.validation.probes or variant.settings.callbacks)
+    ):
+        named_score(name, variant.settings.model_dump(mode="json"), analysis, "analysis.score")
 
 
 def _outcomes(grid: Grid, variant: Variant, stored: Stored, failed: Container[str]) -> np.ndarray | None:

@@ -8,20 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from sb3_ablation.errors import InputError
-from sb3_ablation.grids.loading import Grid, load_grid
+from sb3_ablation.grids.loading import GivenGrid, Grid, load_grid
 from sb3_ablation.grids.variants import Variant
 from sb3_ablation.inputs.digests import describe
 from sb3_ablation.results.cautions import version_cautions
 from sb3_ablation.results.store import Store
-from sb3_ablation.running.choosing import make_choices, scorer_of
+from sb3_ablation.running.choosing import make_choices, refuse_unknown_score, scorer_of
 from sb3_ablation.running.manifests import manifest_of
+from sb3_ablation.running.recipes import store_recipe
 from sb3_ablation.training.jobs import Failure, Job
 from sb3_ablation.training.runner import Runner, Work
 
 _LOGGER = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(repr=False)
 class RunSummary:
     grid: Grid
     folder: Path
@@ -33,6 +34,10 @@ class RunSummary:
     trained: int = 0
     failed: list[tuple[str, int, str]] = field(default_factory=list)  # variant, seed and traceback
     cautions: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        counts = f"planned: {self.planned:,}, trained now: {self.trained:,}, failed: {len(self.failed):,}"
+        return f"<Run of {self.grid.name} in {self.folder}; trials {counts}>"
 
     @property
     def to_do(self) -> int:
@@ -71,6 +76,8 @@ class _Run:
     def plan_first_stage(self) -> Work:
         """The search, and every variant at the grid's shared setting."""
         grid = self._grid
+        for variant in grid.variants:
+            refuse_unknown_score(grid, variant)
         searched = {each.key: each for variant in grid.variants for each in variant.candidates}.values()
         for candidate in searched:
             scorer_of(grid, candidate)  # it refuses a score that cannot be had
@@ -115,13 +122,16 @@ class _Run:
         inputs = dict(runner.ledger.present)
         runner.store.begin(manifest_of(self._grid, summary.choices, inputs))
         self._on_progress(summary.trained + len(summary.failed), summary.to_do)
-        runner.train(work, on_outcome)
+        try:
+            runner.train(work, on_outcome)
+        finally:
+            store_recipe(runner.store, self._grid, runner.ledger.counted)
         if inputs != runner.ledger.present:
             runner.store.begin(manifest_of(self._grid, summary.choices, runner.ledger.present))
 
 
 def run_grid(
-    grid: Grid | str | PathLike[str],
+    grid: Grid | GivenGrid,
     out: str | PathLike[str] | None = None,
     *,
     jobs: int | None = None,

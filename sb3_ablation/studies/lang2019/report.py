@@ -10,10 +10,11 @@ from sb3_ablation.analysis.claims import FAILS, Claim
 from sb3_ablation.analysis.curves import curve
 from sb3_ablation.analysis.numbers import show_number
 from sb3_ablation.analysis.tasks import Task, scores_of
+from sb3_ablation.analysis.view import View
 from sb3_ablation.report.claims import claim_tables, verdict_findings
 from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
-from sb3_ablation.report.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
-from sb3_ablation.results.loading import Results
+from sb3_ablation.report.document import Block, Bullets, Cell, Heading, Paragraph, Section, Shown, Table
+from sb3_ablation.report.looks import Looks
 from sb3_ablation.results.runs import VariantRuns
 from sb3_ablation.studies.lang2019.claims import BOUND, judge_claims
 from sb3_ablation.studies.lang2019.early_peak import explain_early_peak
@@ -46,13 +47,15 @@ def _claims(claims: list[Claim]) -> Section:
     return Section(findings, claim_tables(claims, "", caption))
 
 
-def _mean_and_deviation(pair: tuple[float, float] | None) -> str:
-    return "n/a" if pair is None else "{} ({})".format(*map(show_number, pair))
+def _mean_and_deviation(pair: tuple[float, float] | None) -> Shown:
+    if pair is None:
+        return Shown("n/a", {})
+    return Shown("{} ({})".format(*map(show_number, pair)), {"": pair[0], "deviation": pair[1]})
 
 
 def _published_row(arm: Arm, variant: VariantRuns) -> dict[str, Cell]:
     published = PUBLISHED[arm._replace(frozen_once=False)]
-    row: dict[str, Cell] = {"Variant": variant.label, "n, ours and theirs": f"{len(variant.trials)}, {published.runs}"}
+    row: dict[str, Cell] = {"Variant": variant.label, "n": len(variant.trials), "Their n": published.runs}
     for title, score, theirs in (
         ("final return", scores.final_return, published.final_return),
         ("peak Q", scores.peak_q, published.peak_q),
@@ -81,7 +84,7 @@ def _frozen_once_finding(arms: Mapping[Arm, VariantRuns]) -> list[str]:
     ]
 
 
-def _figures(arms: Mapping[Arm, VariantRuns], colours: Mapping[str, str]) -> list[Block]:
+def _figures(arms: Mapping[Arm, VariantRuns], looks: Looks) -> list[Block]:
     pictures: list[Block] = []
     for frozen_once in (False, True):
         for number, (name, subject, wanted) in enumerate(_FIGURES, 1):
@@ -110,7 +113,7 @@ def _figures(arms: Mapping[Arm, VariantRuns], colours: Mapping[str, str]) -> lis
                 bounds,
                 can_explode=name == "max_q",
             )
-            pictures += curve_pictures(chart, colours)
+            pictures += curve_pictures(chart, looks)
     return pictures
 
 
@@ -133,11 +136,11 @@ def findings_on_divergence(task: Task) -> list[str]:
     ]
 
 
-def section_of(results: Results, colours: Mapping[str, str]) -> Section:
-    arms = arms_in(results)
+def section_of(view: View, looks: Looks) -> Section:
+    arms = arms_in(results := view.results)
     section = _claims(judge_claims(arms))
     # Beside other environments, CartPole's own section has the same curves.
-    figures = _figures(arms, colours) if len({each.env for each in results.variants}) == 1 else []
+    figures = _figures(arms, looks) if len({each.env for each in results.variants}) == 1 else []
     if not section.blocks and not figures:  # a stray variant with the study's settings is no reproduction
         return section
     rows = [

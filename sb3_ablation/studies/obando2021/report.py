@@ -8,12 +8,13 @@ import numpy as np
 
 from sb3_ablation.analysis.claims import Claim, Condition, judge
 from sb3_ablation.analysis.credit import Credit, credits_of, estimate_of
-from sb3_ablation.analysis.scores import final_return
-from sb3_ablation.analysis.tasks import Task, tasks_of
+from sb3_ablation.analysis.named_scores import FINAL_RETURN
+from sb3_ablation.analysis.view import View
 from sb3_ablation.grids.loading import load_grid
 from sb3_ablation.grids.variants import COMPONENT
 from sb3_ablation.report.claims import claim_tables, verdict_findings
 from sb3_ablation.report.document import Bullets, Cell, Heading, Paragraph, Section, Table
+from sb3_ablation.report.looks import Looks
 from sb3_ablation.results.loading import Results
 from sb3_ablation.results.runs import VariantRuns
 
@@ -44,12 +45,8 @@ def _protocol() -> dict[str, dict[str, object]]:
     return {each.key: each.cells[0] for each in load_grid("rainbow").variants}
 
 
-def _with_protocol_only(task: Task) -> Task:
-    def as_in_paper(variant: VariantRuns) -> VariantRuns:
-        return replace(variant, cells={"": [_protocol()[variant.entry.key]]})
-
-    chosen = [each for each in task.variants if not each.search and each.entry.key in _protocol()]
-    return replace(task, variants=list(map(as_in_paper, chosen)))
+def _as_in_paper(variant: VariantRuns) -> VariantRuns:
+    return replace(variant, cells={"": [_protocol()[variant.entry.key]]})
 
 
 def _claims(
@@ -114,11 +111,17 @@ def _rows(credit: Credit) -> Iterator[dict[str, Cell]]:
 def credits_in(results: Results) -> list[Credit]:
     if not any(key.startswith(COMPONENT) for each in results.variants for cell in each.entry.cells for key in cell):
         return []
-    return next(iter(credits_of([_with_protocol_only(each) for each in tasks_of(results)], final_return)), [])
+    chosen = [_as_in_paper(each) for each in results.variants if not each.search and each.entry.key in _protocol()]
+    # In the paper's words, whatever the folder's style says.
+    return (
+        next(iter(credits_of(View(replace(results, variants=chosen, folders=[]), score=FINAL_RETURN))), [])
+        if chosen
+        else []
+    )
 
 
-def section_of(results: Results, _colours: Mapping[str, str]) -> Section:
-    if not (credits := credits_in(results)):
+def section_of(view: View, _looks: Looks) -> Section:
+    if not (credits := credits_in(view.results)):
         return Section()
     claims = judge_claims(credits)
     rows = [row for each in credits if each.where in PUBLISHED for row in _rows(each)]

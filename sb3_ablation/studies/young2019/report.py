@@ -1,18 +1,19 @@
 """The results beside MinAtar's paper, and what tuning does for the agent without replay."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from sb3_ablation.analysis.claims import HOLDS, INCONCLUSIVE, Claim, Condition, judge, paired
-from sb3_ablation.analysis.curves import curve
 from sb3_ablation.analysis.inference import location, ratio
 from sb3_ablation.analysis.numbers import show_number
 from sb3_ablation.analysis.tasks import scores_of
+from sb3_ablation.analysis.view import View
 from sb3_ablation.grids.variants import name_of
 from sb3_ablation.report.claims import claim_tables, verdict_findings
-from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
-from sb3_ablation.report.document import Block, Cell, Heading, Paragraph, Section, Table, slug
+from sb3_ablation.report.document import Block, Cell, Heading, Paragraph, Section, Table
+from sb3_ablation.report.looks import Looks
 from sb3_ablation.results.loading import Results
 from sb3_ablation.results.runs import VariantRuns
 from sb3_ablation.studies.young2019 import protocol
@@ -93,7 +94,7 @@ def _score_row(arm: Arm, variant: VariantRuns) -> dict[str, Cell]:
         "Frames": arm.frames,
         "n": len(variant.trials),
         "Ours": location(scores_of(variant, score)),
-        "Published": "n/a" if (value := published(arm)) is None else show_number(value),
+        "Published": math.nan if (value := published(arm)) is None else value,
     }
 
 
@@ -118,23 +119,12 @@ def _partial_findings(claims: list[Claim]) -> list[str]:
     ]
 
 
-def _figures(arms: Arms, colours: Mapping[str, str]) -> list[Block]:
-    blocks: list[Block] = []
-    for game in dict.fromkeys(arm.game for arm in arms):
-        variants = [each for arm, each in arms.items() if arm.game == game]
-        curves = {each.label: curve(each, "training", "step", "mean", protocol.EPISODES) for each in variants}
-        caption = f"{game}: the mean training return over {protocol.EPISODES} episodes, with two standard errors."
-        chart = Chart(f"minatar-{slug(game)}", caption, "Training return", [Panel("Frames", curves, game)])
-        blocks += curve_pictures(chart, colours)
-    return blocks
-
-
 def arms_in(results: Results) -> dict[Arm, VariantRuns]:
     return {arm: each for each in results.variants if not each.search and (arm := arm_of(each))}
 
 
-def section_of(results: Results, colours: Mapping[str, str]) -> Section:
-    if not (arms := arms_in(results)):
+def section_of(view: View, _looks: Looks) -> Section:
+    if not (arms := arms_in(results := view.results)):
         return Section()
     claims, gap = judge_claims(arms), _gap_section(results, arms)
     caption = f"The mean return of the last {protocol.EPISODES} training episodes, with its 95% t interval over seeds."
@@ -144,7 +134,6 @@ def section_of(results: Results, colours: Mapping[str, str]) -> Section:
         Table("minatar-scores", caption, [_score_row(*each) for each in arms.items()]),
         *gap.blocks,
         *claim_tables(claims, "minatar-", "What the paper's figure shows, tested by training return."),
-        *_figures(arms, colours),
     ]
     findings = [*gap.findings, *_score_findings(arms), *verdict_findings(claims, "the 2 claims of MinAtar's figure")]
-    return Section([*findings, *_partial_findings(claims)], blocks, leads=True)
+    return Section([*findings, *_partial_findings(claims)], blocks)

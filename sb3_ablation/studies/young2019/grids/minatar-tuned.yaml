@@ -12,4 +12,4 @@ variants:
         learning_rate: [1e-5, 3e-5, 1e-4, 2.5e-4, 1e-3]
 sweep: {}
 tune: {seeds: 2, score: training_return}
-analysis: {training_episodes: 100}
+analysis: {score: training_return, training_episodes: 100}

@@ -22,4 +22,4 @@ variants:
 sweep:
   bootstrap: [target, online]    # online is no target network
 validation: {episodes: 3, final_episodes: 5}
-analysis: {training_episodes: 100}
+analysis: {score: training_return, training_episodes: 100}

@@ -1,0 +1,206 @@
+"""What was really run, as a paragraph for a paper and as a table for its appendix."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from sb3_ablation.analysis.bootstrap import RESAMPLES
+from sb3_ablation.analysis.numbers import MIN_RUNS
+from sb3_ablation.analysis.view import View
+from sb3_ablation.grids.variants import COMPONENT, level_name, short_name
+from sb3_ablation.plain_data import show
+from sb3_ablation.report.conditions import budget_of, span
+from sb3_ablation.report.document import Cell, Shown, Table, listed
+from sb3_ablation.results.runs import VariantRuns
+from sb3_ablation.settings import VALIDATIONS_BY_DEFAULT, AgentSettings
+
+_IN_WORDS = {
+    "policy": "the policy {}",
+    "policy_kwargs.net_arch": "hidden layers of {} units",
+    "optimizer": "the optimiser {}",
+    "learning_rate": "a learning rate of {}",
+    "gamma": "a discount of {}",
+    "batch_size": "batches of {}",
+    "buffer_size": "a buffer of {} transitions",
+    "target_update_interval": "a target interval of {} steps",
+}
+
+
+def _trained(view: View) -> list[VariantRuns]:
+    return [each for task in view.tasks for each in task.variants]
+
+
+def _effective_settings(variant: VariantRuns) -> dict[str, Any]:
+    """Without those that are empty, or that nothing reads."""
+    idle = {} if variant.entry.imported else AgentSettings.parse(variant.agent).idle_settings()
+    return {
+        key: value
+        for key, value in variant.flat_settings().items()
+        if key not in idle and value not in ({}, []) and (value is not None or key == "max_grad_norm")
+    }
+
+
+def _design(view: View, variants: list[VariantRuns]) -> str:
+    levels: dict[str, dict[str, None]] = {}
+    for switch, value in (
+        pair for each in variants for cells in each.cells.values() for cell in cells for pair in cell.items()
+    ):
+        levels.setdefault(COMPONENT if switch.startswith(COMPONENT) else switch, {})[
+            level_name(switch, value, view.naming.labels)
+        ] = None
+    labels = dict.fromkeys(each.label for each in variants)
+    if len(view.results.folders) > 1 or (len(levels) < 2 and COMPONENT not in levels):
+        return f"the variant{'s' * (len(labels) > 1)} {listed(labels)}" if list(labels) != ["DQN"] else "one agent"
+    parts = [f"{'sets of the components ' * (switch == COMPONENT)}{listed(names)}" for switch, names in levels.items()]
+    return f"{len(labels):,} variants ({', crossed with '.join(parts)})"
+
+
+def _axis(key: str, axis: Any) -> str:
+    if isinstance(axis, Mapping):
+        return f"{short_name(key)} from {show(axis['low'])} to {show(axis['high'])}{' on a log scale' * axis['log']}"
+    return f"{short_name(key)} in {show(axis)}"
+
+
+def _tuning(view: View, variants: list[VariantRuns]) -> str:
+    searches = {each: each.search for each in variants if each.search}
+    if not searches:
+        return "No setting was tuned in these runs."
+    labels, owners = {each.label for each in variants}, dict[str, dict[str, None]]()
+    for variant, search in searches.items():
+        for key, axis in search.over.items():
+            owners.setdefault(_axis(key, axis), {})[variant.label] = None
+    axes = listed(text + f" (for {listed(names)} only)" * (names.keys() != labels) for text, names in owners.items())
+    tune = view.results.manifests[next(iter(searches)).source].tune
+    candidates = span((len({one.entry.key for one in each.candidates}) for each in searches.values()), "candidate")
+    seeds = span((len(each.candidates[0].entry.trials) for each in searches.values()), "search seed")
+    envs = (" on each environment" if tune["per_env"] else ", once for all environments,") * (len(view.tasks) > 1)
+    return (
+        f"We tuned {axes}, choosing for each variant{envs} the best of {candidates} by the mean "
+        f"{tune['score'].replace('_', ' ')} on {seeds}. All results are from other seeds, at the chosen settings."
+    )
+
+
+def _validation(variants: list[VariantRuns]) -> str:
+    def schedule(settings: Mapping[str, Any]) -> str:
+        every, unit = settings["validation"].get("every"), "episode" if settings.get("episodes") else "step"
+        return f"every {span([every], unit)}" if every else f"{VALIDATIONS_BY_DEFAULT} times"
+
+    def either(texts: Iterable[str]) -> str:
+        return " or ".join(dict.fromkeys(texts))
+
+    if not (settings := [each.settings for each in variants if not each.entry.imported]):
+        return ""
+    return (
+        f"Each run was validated {either(map(schedule, settings))}, on "
+        f"{span((each['validation']['episodes'] for each in settings), 'episode')} with epsilon "
+        f"{either(show(each['validation']['epsilon']) for each in settings)}."
+    )
+
+
+def _statistics(view: View) -> Iterator[str]:
+    task = view.tasks[0]
+    yield f"A run's score is its {view.score_on(task).title}: {view.score_on(task).definition}."
+    effects = [each for task in view.tasks for each in view.effects_on(task) if each.n]
+    if max(len(each.trials) for each in _trained(view)) < MIN_RUNS:
+        yield f"With under {MIN_RUNS} runs of each variant, we give no intervals and make no tests."
+        return
+    yield (
+        f"We summarise runs by their interquartile mean, with 95% intervals from {RESAMPLES:,} bootstrap resamples "
+        "(Agarwal et al., 2021)."
+    )
+    if effects:
+        designs = {
+            "paired by seed": any(each.paired for each in effects),
+            "unpaired (Welch)": not all(each.paired for each in effects),
+        }
+        yield (
+            f"An effect is a difference of means, {' or '.join(each for each in designs if designs[each])}, with a 95% "
+            "t interval, and its test has Holm's correction within its environment."
+        )
+        if margins := [f"{margin:.4g} on {task.title}" for task in view.tasks if (margin := view.margin(task))]:
+            yield f"We claim no effect only where the interval lies within a margin of {listed(margins)}."
+    if any(map(view.pooled, view.groups)):
+        scales = listed(
+            f"{view.scale(each).low:.4g} to {view.scale(each).high:.4g} on {each.title}" for each in view.tasks
+        )
+        yield f"To pool an effect, we scaled the scores to 0 and 1 from {scales}, and averaged each seed's differences."
+
+
+def methods_paragraph(view: View) -> str:
+    if not (variants := _trained(view)):
+        return "No run has finished."
+    trials = [trial for each in variants for trial in each.trials]
+    versions = [
+        f"{title} {' and '.join(found)}"
+        for name, title in (
+            ("sb3-ablation", "sb3-ablation"),
+            ("stable-baselines3", "Stable-Baselines3"),
+            ("gymnasium", "Gymnasium"),
+        )
+        if (found := sorted({trial.versions[name] for trial in trials if name in trial.versions}))
+    ]
+    budgets = {task.title: budget_of(view, task.variants) for task in view.tasks}
+    where = (
+        f"on {listed(budgets)} for {next(iter(budgets.values()))}"
+        if len(set(budgets.values())) == 1
+        else listed(f"on {title} for {budget}" for title, budget in budgets.items())
+    )
+    flats = list(map(_effective_settings, variants))
+    shared = [
+        words.format(f"{value:,}" if isinstance(value := flats[0][key], int) else show(value))
+        for key, words in _IN_WORDS.items()
+        if key in flats[0] and all(each.get(key) == flats[0][key] for each in flats)
+    ]
+    imported = sum(len(each.trials) for each in variants if each.entry.imported)
+    lacking = sum(len(each.missing) + len(each.failed) for each in view.results.variants)
+    sentences = [
+        f"We trained DQN{f' with {listed(versions)}' if versions else ''}.",
+        f"We ran {_design(view, variants)} {where}, on {span((len(each.trials) for each in variants), 'seed')} each.",
+        f"Of these runs, {imported:,} were imported from RL Zoo logs." * bool(imported),
+        f"Another {span([lacking], 'planned run')} failed or did not finish." * bool(lacking),
+        f"All runs used {listed(shared)}." if shared else "",
+        _tuning(view, variants),
+        _validation(variants),
+        *_statistics(view),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _owners(values: Mapping[VariantRuns, str], traits: Mapping[VariantRuns, dict[str, str]]) -> dict[str, str]:
+    """Each value with the variants that have it, named by the fewest switches that decide it."""
+    switches = list(dict.fromkeys(switch for each in traits.values() for switch in each))
+    choices = (each for size in range(3) for each in itertools.combinations(switches, size))
+    for chosen in (*choices, ("label", "env")):
+        names = {variant: ", ".join(traits[variant].get(each, "") for each in chosen) or "all" for variant in values}
+        if len(set(zip(names.values(), values.values(), strict=True))) == len(set(names.values())):
+            break
+    return {
+        value: "; ".join(dict.fromkeys(names[each] for each in values if values[each] == value))
+        for value in dict.fromkeys(values.values())
+    }
+
+
+def settings_table(view: View) -> Table:
+    labels, traits = view.naming.labels, {}
+    for task, variant in [(one, each) for one in view.tasks for each in one.variants]:
+        cell = variant.cell if len(view.results.folders) == 1 else {}
+        levels = {
+            key: f"{'with' if value else 'without'} {level_name(key, value, labels)}"
+            if key.startswith(COMPONENT)
+            else level_name(key, value, labels)
+            for key, value in cell.items()
+        }
+        traits[variant] = {"env": task.title, **levels, "label": variant.label}
+    flats = {each: _effective_settings(each) for each in traits}
+    rows: list[dict[str, Cell]] = []
+    for key in dict.fromkeys(key for flat in flats.values() for key in flat):
+        raw = {show(flat[key]): flat[key] for flat in flats.values() if key in flat}
+        is_tuned = any(key == each.removeprefix("agent.") for variant in flats for each in variant.entry.tuned)
+        for value, owners in _owners(
+            {each: show(flat[key]) if key in flat else "" for each, flat in flats.items()}, traits
+        ).items():
+            if value:
+                shown = Shown(value, {"": raw[value]}) if type(raw[value]) in (int, float) else value
+                rows.append({"Setting": key + " (tuned)" * is_tuned, "Value": shown, "Applies to": owners})
+    caption = "Every setting that took effect. A tuned one has its chosen value."
+    return Table("settings", caption, rows)

@@ -1,0 +1,184 @@
+"""Effects as full sentences. Each verb follows from a verdict, so a sentence cannot disagree with a table."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sb3_ablation.analysis.budgets import inequality, unequal_sides
+from sb3_ablation.analysis.contrasts import Contrast
+from sb3_ablation.analysis.effects import INCONCLUSIVE, NO_EFFECT, Effect
+from sb3_ablation.analysis.named_scores import Score
+from sb3_ablation.analysis.numbers import Estimate
+from sb3_ablation.analysis.pooling import ALIKE, DIFFERS, PooledEffect
+from sb3_ablation.analysis.survival import REVERSES, SHRINKS, SURVIVES, VANISHES, Survival
+from sb3_ablation.analysis.tasks import Task
+from sb3_ablation.analysis.view import View
+from sb3_ablation.grids.variants import COMPONENT
+from sb3_ablation.report.conditions import conditions_of
+from sb3_ablation.report.document import listed
+
+# Of more levels or environments, a sentence gives the two extremes.
+MOST_LISTED = 6
+_INTRANSITIVE = {"raise": "rise", "lower": "fall", "leave": "stay", "change": "change"}
+_SAMENESS = {
+    DIFFERS: "the effect differs between them",
+    ALIKE: "the effect is alike on all of them, within the margin",
+    INCONCLUSIVE: "the effect is not shown to differ between them",
+}
+
+
+class Item(NamedTuple):
+    effect: Effect
+    place: str = ""  # such as "at C=50" or "on CartPole-v1"
+
+
+def size_of(effect: Effect) -> str:
+    """Without its sign, if the verb has that."""
+    value, low, high, _ = effect.estimate
+    return str(Estimate(-value, -high, -low) if effect.sign < 0 else Estimate(value, low, high)) + (
+        " percentile ranks" * effect.on_ranks
+    )
+
+
+def _phrase(effect: Effect) -> tuple[str, str, str]:
+    """The verb, what comes between it and the numbers, and what follows those. {} stands for the score."""
+    margin = "the margin" + f" of {effect.margin or 0:.3g}" * (not isinstance(effect, PooledEffect))
+    limit = f", with both sides at the {effect.limit}"
+    if not effect.estimate.has_interval:
+        return "change", "{} by", ", on too few seeds for an interval"
+    if effect.sign:
+        ending = "" if effect.matters else limit if effect.limit else f", which is within {margin}"
+        return "raise" if effect.sign > 0 else "lower", "{} by", ending
+    if effect.verdict == INCONCLUSIVE:
+        return "change", "{} by an inconclusive", ""
+    return (
+        "leave",
+        f"{{}} {f'within {margin}' if effect.verdict == NO_EFFECT else f'at the {effect.limit}'}, changing it by",
+        "",
+    )
+
+
+def _clauses(items: Sequence[Item], score: str, names_each: bool = False) -> str:
+    """Those with one verdict share a verb. With `names_each` they are its subjects, and with no `score` that is."""
+    groups: dict[tuple[str, str, str], list[Item]] = {}
+    for item in sorted(items, key=lambda item: not item.effect.matters):
+        groups.setdefault(_phrase(item.effect), []).append(item)
+    clauses = list[str]()
+    for (verb, link, ending), members in groups.items():
+        subject = listed(each.effect.contrast.ours for each in members) + " " if names_each else ""
+        sizes = listed(f"{size_of(each.effect)} {each.place}".strip() for each in members)
+        verb = (verb if score else _INTRANSITIVE[verb]) + "s" * (not names_each or len(members) == 1)
+        link = link.format("it" if clauses else score) if score else link.removeprefix("{} ").replace(" it ", " ")
+        clauses.append(f"{subject}{verb} {link} {sizes}{ending}")
+    return "; and ".join(clauses) if len(clauses) < 3 else f"{'; '.join(clauses[:-1])}; and {clauses[-1]}"
+
+
+def _extremes(items: list[Item], noun: str) -> list[Item]:
+    if len(items) <= MOST_LISTED:
+        return items
+    low, *_, high = sorted(items, key=lambda item: item.effect.estimate.value)
+    return [
+        Item(each.effect, f"{each.place} (the {end} of {len(items)} {noun})")
+        for each, end in ((high, "highest"), (low, "lowest"))
+    ]
+
+
+def place_of(contrast: Contrast) -> str:
+    if not contrast.level:
+        return "as its Shapley share" if contrast.is_shapley_share else ""
+    if not contrast.switch.startswith(COMPONENT) or contrast.switch == COMPONENT:
+        return f"{'with' if '=' not in contrast.level else 'at'} {contrast.level}"
+    return f"when added to {contrast.level}"
+
+
+def _budgets(effect: Effect, score: Score) -> str:
+    """Where the two sides did not take the same steps or updates, that may be the effect's cause."""
+    if isinstance(effect, PooledEffect):
+        units = {unit: None for each in effect.members.values() for unit in unequal_sides(each.contrast.weights)}
+        return f"; the two sides take unequal {listed(units)}" if units else ""
+    if not (sides := unequal_sides(effect.contrast.weights)):
+        return ""
+    unit, (ours, theirs) = next(iter(sides.items()))
+    text = f"; it takes {ours:,.0f} {unit} against {theirs:,.0f}"
+    if unit == "steps" and score.at is not None and (found := inequality(effect.contrast.weights, score.at)):
+        mean = "mean " * bool(effect.contrast.levels)
+        return f"{text}, and at {found.step:,} steps each the {mean}change is {found.at_equal_steps}"
+    return text
+
+
+def where_of(task: Task, effect: Effect) -> str:
+    return f"Over the {len(effect.members)} environments" if isinstance(effect, PooledEffect) else f"On {task.title}"
+
+
+def _conditions(view: View, effects: Sequence[Effect]) -> str:
+    variants = {variant: None for each in effects for variant in each.contrast.weights}
+    return conditions_of(view, variants, [each.n for each in effects])
+
+
+def _title(effect: Effect, score: Score) -> str:
+    return f"the {'normalised ' * isinstance(effect, PooledEffect)}{score.title}"
+
+
+def _everywhere(shown: Sequence[Effect], score: Score) -> str:
+    pooled = [each for each in shown if isinstance(each, PooledEffect) and each.estimate.has_interval]
+    if not pooled:
+        return ""
+    verdict = next((each for each in (DIFFERS, INCONCLUSIVE) if any(one.sameness == each for one in pooled)), ALIKE)
+    if len(shown) > 1:
+        return f"; {_SAMENESS[verdict].replace('them', 'the environments')}"
+    items = [Item(each, f"on {task.title}") for task, each in pooled[0].members.items()]
+    return f", and {_SAMENESS[verdict]}: the {score.title} {_clauses(_extremes(items, 'environments'), '')}"
+
+
+def sentence(view: View, task: Task, score: Score, main: Effect, shown: Sequence[Effect]) -> str:
+    """One contrast: `shown` is `main` itself, or the same at levels of the other switches."""
+    contrast, items = main.contrast, _extremes([Item(each, place_of(each.contrast)) for each in shown], "levels")
+    where = where_of(task, main)
+    if len(shown) == 1 and shown[0].contrast.level:
+        where, items = f"{where} {items[0].place}", [Item(shown[0])]
+    is_component = contrast.switch.startswith(COMPONENT) and contrast.switch != COMPONENT
+    against = "" if is_component else f" compared with {contrast.theirs},"
+    ours = "the whole set of components" if contrast.ours == "all" and contrast.switch == COMPONENT else contrast.ours
+    return (
+        f"{where},{against} {ours} {_clauses(items, _title(main, score))}{_everywhere(shown, score)} "
+        f"({_conditions(view, shown)}{_budgets(shown[0] if len(shown) == 1 else main, score)})."
+    )
+
+
+def joint_sentence(view: View, task: Task, score: Score, effects: Sequence[Effect]) -> str:
+    """Several levels of one switch against its reference."""
+    first, items = effects[0], [Item(each) for each in effects]
+    against = "" if first.contrast.switch.startswith(COMPONENT) else f" compared with {first.contrast.theirs},"
+    mean = " on average over the other switches," * any(each.contrast.levels for each in _on_tasks(effects))
+    unequal = {unit: None for each in _on_tasks(effects) for unit in unequal_sides(each.contrast.weights)}
+    return (
+        f"{where_of(task, first)},{against}{mean} {_clauses(items, _title(first, score), names_each=True)} "
+        f"({_conditions(view, effects)}{f'; the sides take unequal {listed(unequal)}' if unequal else ''})."
+    )
+
+
+def _on_tasks(effects: Sequence[Effect]) -> list[Effect]:
+    return [one for each in effects for one in (each.members.values() if isinstance(each, PooledEffect) else [each])]
+
+
+def survival_sentence(view: View, task: Task, found: Survival) -> str:
+    shared, tuned, contrast = found.shared, found.tuned, found.tuned.contrast
+    outcomes = {
+        SURVIVES: "survives tuning",
+        SHRINKS: "shrinks with tuning",
+        VANISHES: "vanishes with tuning",
+        REVERSES: "reverses with tuning",
+    }
+    unsettled = (
+        "may or may not survive tuning"
+        if shared.matters
+        else "shows only with tuning"
+        if tuned.matters
+        else "is not clear with tuning or without"
+    )
+    what = " ".join(filter(None, [f"{contrast.ours} against {contrast.theirs}", place_of(contrast)]))
+    limit = f", with both sides at the {tuned.limit}" if tuned.limit else ""
+    return (
+        f"On {task.title}, the effect of {what} {outcomes.get(found.verdict, unsettled)}: it changes the "
+        f"{view.score_on(task).title} by {shared.estimate} at the shared setting, and by {tuned.estimate} tuned{limit} "
+        f"({_conditions(view, [tuned])})."
+    )
