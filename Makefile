@@ -22,20 +22,24 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev .venv-jax/installed
 	$(BIN)/python -m benchmarks --jax .venv-jax/bin/python $(PARTS)
 
-# Rebuilds reports/reference. A trial that is already in results/ is not trained again.
-reference: .venv/installed-dev
-	for grid in default released appendix; do $(ABLATE) run --grid $$grid --seeds 100 || exit; done
-	for grid in fair targets quick tabular counterexample classic-control; do $(ABLATE) run --grid $$grid || exit; done
-	for grid in triad zoo-parity; do $(ABLATE) run --grid $$grid --seeds 30 || exit; done
-	$(ABLATE) run --grid controls --seeds 30 $(TUNED) --set tune.seeds=30
-	$(ABLATE) run --grid extensions --seeds 30 $(TUNED) --set steps=20000
-	$(ABLATE) run --grid tutorial $(TUNED) --set tune.seeds=5
-	$(ABLATE) run --grid triad --seeds 30 $(TUNED) --set steps=12500 --set n_steps=1 --set validation.every=125 \
-		--out results/triad-tuned
-	$(ABLATE) run --grid zoo --set 'env=[$(ZOO_TASKS), LunarLander-v3]'
-	$(ABLATE) run --grid zoo-ablation --set 'env=[$(ZOO_TASKS)]'
-	for grid in minatar minatar-tuned; do $(ABLATE) run --grid $$grid || exit; done
-	for name in $$(ls reports/reference); do $(ABLATE) report results/$$name --out reports/reference/$$name || exit; done
+# `make reference-fair` rebuilds one report, and `make reference` all. A trial in results/ is not trained again.
+# The HTML page is left out, since it repeats every figure.
+reference: $(patsubst reports/reference/%,reference-%,$(wildcard reports/reference/*))
+
+reference-%: .venv/installed-dev
+	$(ABLATE) run --grid $(or $(GRID),$*) $(OPTIONS) --out results/$*
+	$(ABLATE) report results/$* --out reports/reference/$*
+	rm reports/reference/$*/report.html
+
+reference-default reference-released reference-appendix: OPTIONS = --seeds 100
+reference-triad reference-zoo-parity: OPTIONS = --seeds 30
+reference-controls: OPTIONS = --seeds 30 $(TUNED) --set tune.seeds=30
+reference-extensions: OPTIONS = --seeds 30 $(TUNED) --set steps=20000
+reference-tutorial: OPTIONS = $(TUNED) --set tune.seeds=5
+reference-triad-tuned: GRID = triad
+reference-triad-tuned: OPTIONS = --seeds 30 $(TUNED) --set steps=12500 --set n_steps=1 --set validation.every=125
+reference-zoo: OPTIONS = --set 'env=[$(ZOO_TASKS), LunarLander-v3]'
+reference-zoo-ablation: OPTIONS = --set 'env=[$(ZOO_TASKS)]'
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -41,7 +41,7 @@ def size_of(effect: Effect) -> str:
 
 def _phrase(effect: Effect) -> tuple[str, str, str]:
     """The verb, what comes between it and the numbers, and what follows those. {} stands for the score."""
-    margin = "the margin" + f" of {effect.margin or 0:.3g}" * (not isinstance(effect, PooledEffect))
+    margin = "the margin" + f" of {effect.margin or 0:,.4g}" * (not isinstance(effect, PooledEffect))
     limit = f", with both sides at the {effect.limit}"
     if not effect.estimate.has_interval:
         return "change", "{} by", ", on too few seeds for an interval"
