@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sb3_ablation import analyse, load_results
-from sb3_ablation.analysis.effects import departures
+from sb3_ablation.analysis.effects import gaps_between
 from sb3_ablation.report.document import in_rows, listed
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -58,7 +58,7 @@ def test_an_equal_effect_is_alike_and_opposite_ones_do_not_make_no_effect():
 def test_the_test_of_sameness_holds_its_rate_with_unequal_spreads():
     rng, keys = np.random.default_rng(0), made_up("results", grid_file(variants=ARMS), lambda *_: None).variants
     p_values = [
-        departures(
+        gaps_between(
             [{each: 1} for each in keys],
             {
                 each: dict(enumerate(5 + rng.normal(0, spread, 8)))
@@ -119,7 +119,7 @@ def test_another_folder_is_compared_and_missing_runs_are_named_in_the_sentence()
     made_up("mine", grid_file(), lambda _, seed: {"returns": [9, 300 + seed]} if seed else None, 6, tau=0.5)
     made_up("theirs", grid_file(), lambda _, seed: {"returns": [9, 100 + 2 * seed]}, 6)
     [told] = analyse(load_results("mine", "theirs")).findings
-    assert "compared with theirs: DQN, mine: DQN raises the final return by 197" in told
+    assert "compared with “theirs: DQN”, “mine: DQN” raises the final return by 197" in told
     assert "5 seeds, with 1 run missing or failed" in told
 
 

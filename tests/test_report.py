@@ -83,7 +83,10 @@ def test_slight_large_and_non_finite_overshoot_read_differently():
     found = rows("report/tables/cartpole-v1-divergence.csv")
     counts = [[row[name] for name in ("Overshoot", "Past the bound", "Past the margin", "Non-finite")] for row in found]
     assert counts == [["0.2", "5", "0", "0"], ["15", "5", "5", "0"], ["inf", "5", "5", "5"]]
-    assert "infinite or NaN in tau=0.3 (5 of 5 runs)" in text and "Missing: tau=0.1 on CartPole-v1, seeds 5" in text
+    assert (
+        "infinite or NaN in 5/5 [48%, 100%] runs of tau=0.3" in text
+        and "Missing: tau=0.1 on CartPole-v1, seeds 5" in text
+    )
     assert "500 (n = 1, greedy, after 50,000 steps on CartPole-v1)" in text
     assert ",9.0,nan," in exported("results")
 

@@ -14,7 +14,7 @@ from statsmodels.stats.multitest import multipletests
 from sb3_ablation.analysis import bootstrap, curves, scores
 from sb3_ablation.analysis.claims import FAILS, Condition, judge
 from sb3_ablation.analysis.contrasts import contrasts
-from sb3_ablation.analysis.effects import measure
+from sb3_ablation.analysis.effects import families_of, measure
 from sb3_ablation.analysis.inference import holm, location, share, t_test
 from sb3_ablation.analysis.numbers import show_number
 from sb3_ablation.results.format import VariantEntry, as_records
@@ -176,10 +176,10 @@ def test_verdicts_hold_their_error_rate_when_there_is_no_effect(shape):
     for _ in range(500):
         luck = rng.normal(size=10)
         found = found_effects([variant(luck + SHAPES[shape](rng, 10), a=a, b=b) for a in range(2) for b in range(3)])
-        alarms.append(any(each.verdict != "inconclusive" for each in found.values()))
+        alarms.append([any(each.verdict != "inconclusive" for each in one) for one in families_of([*found.values()])])
         [effect] = found_effects([variant(SHAPES[shape](rng, 10) + 6 * a, a=a) for a in range(2)], margin=6).values()
         false_equivalences.append("margin" in effect.verdict)
-    assert 0 < np.mean(alarms) < 0.07 and np.mean(false_equivalences) < 0.05
+    assert all(0 < each < 0.07 for each in np.mean(alarms, axis=0)) and np.mean(false_equivalences) < 0.05
 
 
 def test_a_claim_on_its_boundary_is_seldom_refuted():

@@ -42,6 +42,10 @@ class Contrast:
     level: str = ""  # which of those levels this contrast is at, if it is one of them
     is_shapley_share: bool = False
 
+    @property
+    def is_of_component(self) -> bool:
+        return self.switch.startswith(COMPONENT) and self.switch != COMPONENT
+
 
 def combined(*terms: tuple[Mapping[VariantRuns, Any], Any]) -> dict[VariantRuns, float]:
     """The sum of several weights, each times a factor."""
@@ -187,7 +191,7 @@ def at_levels(main: Contrast) -> list[Contrast]:
             is_shapley_share=False,
         )
         for name, weights in main.levels.items()
-        if main.kind != INTERACTION and weights and (not main.switch.startswith(COMPONENT) or is_an_end(weights))
+        if main.kind != INTERACTION and weights and (not main.is_of_component or is_an_end(weights))
     ]
 
 

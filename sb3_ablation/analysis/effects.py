@@ -4,16 +4,18 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import combinations
+from typing import Any, TypeVar
 
 import numpy as np
 
-from sb3_ablation.analysis.contrasts import Contrast, Weights, combined
+from sb3_ablation.analysis.contrasts import MAIN, PAIR, Contrast, Weights, combined
 from sb3_ablation.analysis.inference import holm, seeds_for, t_test
 from sb3_ablation.analysis.numbers import LEVEL, Estimate
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.runs import VariantRuns
 
+_Effect = TypeVar("_Effect", bound="Effect")
 BySeed = dict[int, float]
 HIGHER, LOWER, NO_EFFECT, INCONCLUSIVE = "higher", "lower", "no effect beyond the margin", "inconclusive"
 
@@ -121,20 +123,24 @@ def sample_sizes(weights: Weights, scores: Mapping[VariantRuns, BySeed]) -> tupl
     return min(map(len, samples)), len(samples) == 1
 
 
-def departures(parts: Sequence[Weights], scores: Mapping[VariantRuns, BySeed]) -> tuple[list[Estimate], float]:
-    """How far each of several effects lies from their mean, and the p-value of their all being equal.
+def gaps_between(parts: Sequence[Weights], scores: Mapping[VariantRuns, BySeed]) -> tuple[list[Estimate], float]:
+    """The difference of every two of several effects, and the p-value of their all being equal.
 
-    A t-test for each, with Bonferroni's correction, allows them any variances and any correlation.
+    A t-test for each pair, with Bonferroni's correction, allows them any variances and any correlation.
     """
-    mean = combined(*((each, -1 / len(parts)) for each in parts))
-    tests = [difference(combined((each, 1), (mean, 1)), scores) for each in parts]
-    distinct = len(parts) if len(parts) > 2 else 1
-    return [each for each, _ in tests], float(np.minimum(distinct * np.min([p_value for _, p_value in tests]), 1))
+    tests = [difference(combined((first, 1), (second, -1)), scores) for first, second in combinations(parts, 2)]
+    return [each for each, _ in tests], float(np.minimum(len(tests) * np.min([p_value for _, p_value in tests]), 1))
 
 
-def correct(family: Sequence[Effect]) -> None:
-    for effect, p_value in zip(family, holm([each.p_value for each in family]), strict=True):
-        effect.p_value = float(p_value)
+def families_of(effects: Sequence[_Effect]) -> list[list[_Effect]]:
+    """For Holm's correction. The many details are kept apart, so that they cost the main question no power."""
+    return [[each for each in effects if (each.contrast.kind in (MAIN, PAIR)) == is_main] for is_main in (True, False)]
+
+
+def correct(effects: Sequence[Effect]) -> None:
+    for family in families_of(effects):
+        for effect, p_value in zip(family, holm([each.p_value for each in family]), strict=True):
+            effect.p_value = float(p_value)
 
 
 def measure(
@@ -143,7 +149,6 @@ def measure(
     margin: float | None,
     limit_of: Callable[[VariantRuns], str] = lambda _: "",
 ) -> list[Effect]:
-    """All the tests made here are one family for Holm's correction."""
     variants = {variant for each in chosen for weights in (each.weights, *each.levels.values()) for variant in weights}
     scores, limits = {each: by_seed(each, score) for each in variants}, {each: limit_of(each) for each in variants}
     infinite = {variant for variant, each in scores.items() if any(map(math.isinf, each.values()))}

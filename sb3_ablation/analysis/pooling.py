@@ -7,7 +7,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sb3_ablation.analysis.contrasts import combined
-from sb3_ablation.analysis.effects import INCONCLUSIVE, BySeed, Effect, correct, departures, difference, sample_sizes
+from sb3_ablation.analysis.effects import (
+    INCONCLUSIVE,
+    BySeed,
+    Effect,
+    correct,
+    difference,
+    families_of,
+    gaps_between,
+    sample_sizes,
+)
 from sb3_ablation.analysis.inference import holm
 from sb3_ablation.analysis.numbers import LEVEL
 from sb3_ablation.analysis.tasks import Scale, Task
@@ -22,7 +31,7 @@ class PooledEffect(Effect):
 
     members: dict[Task, Effect] = field(default_factory=dict)
     differs_p_value: float = math.nan  # after Holm's correction
-    departs_within_margin: bool = False
+    gaps_are_within_margin: bool = False
 
     @property
     def is_negligible(self) -> bool:
@@ -36,7 +45,7 @@ class PooledEffect(Effect):
 
     @property
     def sameness(self) -> str:
-        if self.departs_within_margin:
+        if self.gaps_are_within_margin:
             return ALIKE
         return DIFFERS if self.differs_p_value < 1 - LEVEL else INCONCLUSIVE
 
@@ -54,7 +63,7 @@ def _is_same_contrast(first: Effect, second: Effect) -> bool:
 def _pooled(members: dict[Task, Effect], scores: Mapping[VariantRuns, BySeed], margin: float | None) -> PooledEffect:
     parts = [each.contrast.weights for each in members.values()]
     weights = combined(*((each, 1 / len(parts)) for each in parts))
-    apart, differs_p_value = departures(parts, scores)
+    apart, differs_p_value = gaps_between(parts, scores)
     return PooledEffect(
         replace(next(iter(members.values())).contrast, weights=weights, levels={}),
         *sample_sizes(weights, scores),
@@ -62,9 +71,7 @@ def _pooled(members: dict[Task, Effect], scores: Mapping[VariantRuns, BySeed], m
         margin=margin,
         members=members,
         differs_p_value=differs_p_value,
-        # Then no two environments differ by more than the margin.
-        departs_within_margin=margin is not None
-        and all(-margin < 2 * each.low and 2 * each.high < margin for each in apart),
+        gaps_are_within_margin=margin is not None and all(-margin < each.low and each.high < margin for each in apart),
     )
 
 
@@ -90,6 +97,7 @@ def pooled_effects(
         if len(members) > 1 and not any(each.on_ranks for each in members.values())
     ]
     correct(pooled)
-    for effect, p_value in zip(pooled, holm([each.differs_p_value for each in pooled]), strict=True):
-        effect.differs_p_value = float(p_value)
+    for family in families_of(pooled):
+        for effect, p_value in zip(family, holm([each.differs_p_value for each in family]), strict=True):
+            effect.differs_p_value = float(p_value)
     return pooled

@@ -56,7 +56,7 @@ def survivals(
         for each in tuned
     ]
     changes = [
-        Contrast(after.name, combined((after.contrast.weights, 1), (before.weights, -1)))
+        Contrast(after.name, combined((after.contrast.weights, 1), (before.weights, -1)), before.kind)
         for before, after in zip(shared, tuned, strict=True)
     ]
     return list(map(Survival, measure(shared, score, margin, limit_of), tuned, measure(changes, score, None)))

@@ -129,7 +129,6 @@ class View:
         return {each: by_seed(each, self.score_on(task, name).of) for task in tasks for each in task.variants}
 
     def effects_on(self, task: Task, name: str = "") -> list[Effect]:
-        """One family of tests."""
         if (key := (task, name or self.score_name)) not in self._effects:
             self._effects[key] = self._measure(task, self.contrasts[task], name)
         return self._effects[key]

@@ -9,7 +9,7 @@ from sb3_ablation.analysis.view import View
 from sb3_ablation.report.budgets import budget_section
 from sb3_ablation.report.comparisons import aggregate_section, reference_section, zoo_section
 from sb3_ablation.report.credit import credit_sections
-from sb3_ablation.report.divergence import divergence_section, non_finite_findings
+from sb3_ablation.report.divergence import divergence_section
 from sb3_ablation.report.document import Block, Bullets, Heading, Paragraph, Picture, Section, Table
 from sb3_ablation.report.effects import effect_pictures, effects_section, overview_section
 from sb3_ablation.report.findings import Finding
@@ -22,10 +22,8 @@ from sb3_ablation.report.tuning import tuning_section
 
 
 def _details(view: View, looks: Looks, further: list[Finding], options: Sequence[str]) -> Iterator[Section]:
-    summaries = {task: [Summary(task, variant) for variant in task.variants] for task in view.tasks}
     searches = sensitivities(view)
-    notes = [line for task, each in summaries.items() for line in (*task.notes, *non_finite_findings(task, each))]
-    yield gaps_section(view.results, notes)
+    yield gaps_section(view.results, [line for task in view.tasks for line in task.notes])
     yield overview_section(view, looks, further)
     yield from credit_sections(view)
     yield from study_sections(view, looks)
@@ -33,11 +31,12 @@ def _details(view: View, looks: Looks, further: list[Finding], options: Sequence
     for env in dict.fromkeys(task.env for task in view.tasks):
         tasks = [task for task in view.tasks if task.env == env]
         for task in tasks:
-            yield returns_section(view, task, summaries[task], looks)
+            summaries = [Summary(task, variant) for variant in task.variants]
+            yield returns_section(view, task, summaries, looks)
             yield tuning_section(view, task, searches, looks)
             yield effects_section(view, task)
             yield budget_section(view, task, looks)
-            yield divergence_section(task, summaries[task], looks, view.reference_among(task.variants).label)
+            yield divergence_section(task, summaries, looks, view.reference_among(task.variants).label)
             yield probes_section(view, task, looks)
         variants = [each for task in tasks for each in task.variants]
         yield from (reference_section(view, env, variants), zoo_section(view, env, variants))
@@ -51,8 +50,11 @@ def compose(view: View, leading: list[Finding], further: list[Finding], options:
     details = [block for section in _details(view, looks, further, options) for block in section.in_order()]
     shown = effect_pictures(view, looks, "findings", [(each.score, one) for each in leading for one in each.effects])
     # With no effect to show, the scores themselves are the findings.
-    scores = [each for each in details if isinstance(each, Picture) and each.name.endswith("-scores")][:1]
-    shown = shown or [Picture("findings", each.caption, each.panes) for each in scores]
+    scores = [each for each in details if isinstance(each, Picture) and each.name.endswith("-scores")]
+    if scores and not shown:
+        panes = [each.panes[0][0] for each in scores]
+        rows = [panes] if len({tuple(each.rows) for each in panes}) == 1 else [[each] for each in panes]
+        shown = [Picture("findings", scores[0].caption, scores[0].panes if len(scores) == 1 else rows)]
     about = " ".join(dict.fromkeys(manifest.description for manifest in view.results.manifests)).strip()
     blocks: list[Block] = [
         *[Paragraph(about)] * bool(about),

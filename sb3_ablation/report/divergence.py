@@ -10,7 +10,7 @@ from sb3_ablation.analysis.scores import final_extra
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import Task, scores_of
 from sb3_ablation.report.curve_figures import Chart, Panel, curve_pictures
-from sb3_ablation.report.document import BLANK, Block, Cell, Heading, Paragraph, Section, Shown, Table, listed, slug
+from sb3_ablation.report.document import BLANK, Block, Cell, Heading, Paragraph, Section, Shown, Table, slug
 from sb3_ablation.report.looks import Looks
 from sb3_ablation.report.returns import BANDS, panels, who
 from sb3_ablation.report.studies import findings_on_divergence
@@ -61,13 +61,6 @@ def _findings(task: Task, summaries: list[Summary]) -> list[str]:
                 f"Variants in which most runs leave it by more than their margin: {past} of {len(known)}."
             )
     return findings
-
-
-def non_finite_findings(task: Task, summaries: list[Summary]) -> list[str]:
-    exploded = [
-        f"{each.variant.label} ({each.non_finite.hits} of {each.n} runs)" for each in summaries if each.non_finite.hits
-    ]
-    return [f"On {task.title}, Q became infinite or NaN in {listed(exploded)}."] if exploded else []
 
 
 def _row(summary: Summary) -> dict[str, Cell]:

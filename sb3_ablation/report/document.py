@@ -96,7 +96,7 @@ def slug(text: str) -> str:
 def listed(items: Iterable[str]) -> str:
     """All of them, as in "a, b and c". Semicolons part those that have commas of their own."""
     *most, last = items = list(items)
-    if any(re.search(r", | and ", re.sub(r"\[.*?\]|\(.*?\)", "", each)) for each in items):
+    if any(re.search(r", | and ", re.sub(r"\[.*?\]|\(.*?\)|\u201c.*?\u201d", "", each)) for each in items):
         return "; ".join([*most, "and " * bool(most) + last])
     return f"{', '.join(most)} and {last}" if most else last
 

@@ -48,24 +48,22 @@ def show_p(p_value: float) -> Shown:
 
 def _row_label(effect: Effect) -> str:
     contrast = effect.contrast
-    return (
-        f"{contrast.ours} {place_of(contrast)}"
-        if contrast.theirs == f"no {contrast.ours}" and place_of(contrast)
-        else effect.name
-    )
+    return f"{contrast.ours} {place_of(contrast)}" if contrast.is_of_component and place_of(contrast) else effect.name
 
 
 def effect_pictures(view: View, looks: Looks, name: str, wanted: Sequence[tuple[str, Effect]]) -> list[Picture]:
     """A row for each contrast, and a panel for each score and environment. `wanted` has the score's name with each."""
     rows = {each.name: each for _, each in wanted}
-    columns, cells = [], {(score, each.name) for score, each in wanted}
+    columns, exact = [], {id(each) for _, each in wanted}
+    named = {each.name for score, each in wanted if score == view.score_name}
     for score in dict.fromkeys(score for score, _ in wanted):
-        families: list[tuple[Task, Sequence[Effect]]] = [(group[0], view.pooled(group, score)) for group in view.groups]
-        # A second score would double the panels, so it is shown only pooled, if it can be.
-        if score == view.score_name or not any(family for _, family in families):
-            families += [(task, view.effects_on(task, score)) for task in view.tasks]
+        families: list[tuple[Task, Sequence[Effect]]] = [(task, view.effects_on(task, score)) for task in view.tasks]
+        if score == view.score_name:
+            families[:0] = [(group[0], view.pooled(group)) for group in view.groups]
         for task, family in families:
-            if not (found := {each.name: each for each in family if (score, each.name) in cells and not each.on_ranks}):
+            # The chosen score is shown on every environment, and another only where it is wanted.
+            chosen = (each for each in family if id(each) in exact or (score == view.score_name and each.name in named))
+            if not (found := {each.name: each for each in chosen if not each.on_ranks}):
                 continue
             first, title = next(iter(found.values())), view.score_on(task, score).title
             is_pooled = isinstance(first, PooledEffect)

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
 
 from sb3_ablation.analysis.bootstrap import estimate
 from sb3_ablation.analysis.contrasts import AT_LEVEL, MAIN, PAIR
-from sb3_ablation.analysis.effects import Effect, departures
+from sb3_ablation.analysis.effects import Effect, gaps_between
+from sb3_ablation.analysis.inference import share
 from sb3_ablation.analysis.named_scores import PEAK_Q
 from sb3_ablation.analysis.numbers import LEVEL, measured
 from sb3_ablation.analysis.pooling import PooledEffect
+from sb3_ablation.analysis.scores import any_non_finite
 from sb3_ablation.analysis.survival import REVERSES, SHRINKS, VANISHES
 from sb3_ablation.analysis.tasks import Task, scores_of
 from sb3_ablation.analysis.view import View
 from sb3_ablation.grids.variants import COMPONENT
 from sb3_ablation.report.conditions import conditions_of
-from sb3_ablation.report.document import in_rows
-from sb3_ablation.report.sentences import MOST_LISTED, joint_sentence, sentence, survival_sentence
+from sb3_ablation.report.document import in_rows, listed
+from sb3_ablation.report.sentences import MOST_LISTED, joint_sentence, quoted, sentence, survival_sentence
 
 MOST_LEADING = 5
 # Beyond so many contrasts, only the largest get sentences. The tables have them all.
@@ -50,7 +53,8 @@ def _members(task: Task, effect: Effect) -> dict[Task, Effect]:
 def _topics(view: View, name: str) -> list[_Topic]:
     topics = []
     for group in view.groups:
-        pooled, scales = view.pooled(group, name), {task: view.scale(task, name) for task in group}
+        pooled = view.pooled(group) if name == view.score_name else []  # Q has no common scale
+        scales = {task: view.scale(task, name) for task in group}
         covered = {id(member) for each in pooled for member in each.members.values()}
         families: list[tuple[Task, Sequence[Effect]]] = [
             (task, [each for each in view.effects_on(task, name) if id(each) not in covered]) for task in group
@@ -77,11 +81,11 @@ def _depends_on_level(view: View, topic: _Topic, name: str) -> bool:
     """An average over the other switches would then mislead."""
     if not topic.at_levels or topic.main.is_negligible:
         return False
-    if topic.main.contrast.switch.startswith(COMPONENT) or any(each.on_ranks for each in topic.at_levels):
+    if topic.main.contrast.is_of_component or any(each.on_ranks for each in topic.at_levels):
         return True
     members = _members(topic.task, topic.main)
     p_values = [
-        departures(list(each.contrast.levels.values()), view.by_seed([task], name))[1]
+        gaps_between(list(each.contrast.levels.values()), view.by_seed([task], name))[1]
         for task, each in members.items()
         if len(each.contrast.levels) > 1
     ]
@@ -92,7 +96,7 @@ def _told(view: View, topic: _Topic, name: str) -> Iterator[Finding]:
     main, score = topic.main, view.score_on(topic.task, name)
     shown = [*[main] * main.contrast.is_shapley_share, *topic.at_levels] if topic.is_split else [main]
     # With two levels, each has room for its environments in a sentence of its own.
-    is_apart = isinstance(main, PooledEffect) and len(shown) == 2 and not main.contrast.switch.startswith(COMPONENT)
+    is_apart = isinstance(main, PooledEffect) and len(shown) == 2 and not main.contrast.is_of_component
     parts = [[each] for each in sorted(shown, key=lambda each: -abs(each.estimate.value))] if is_apart else [shown]
     for part in parts:
         yield Finding(sentence(view, topic.task, score, main, part), name, part)
@@ -105,7 +109,7 @@ def _on_score(view: View, name: str) -> tuple[list[Finding], list[Finding]]:
     for topic in (*mains, *pairs):
         topic.is_split = _depends_on_level(view, topic, name)
     quiet: dict[object, list[_Topic]] = {}
-    for topic in mains if len(mains) > 3 else ():
+    for topic in mains if len(mains) > 2 else ():
         if not topic.matters and not topic.is_split:
             contrast = topic.main.contrast
             quiet.setdefault((contrast.switch, contrast.theirs, *_members(topic.task, topic.main)), []).append(topic)
@@ -127,7 +131,7 @@ def _on_score(view: View, name: str) -> tuple[list[Finding], list[Finding]]:
 
 
 def _on_tuning(view: View) -> list[Finding]:
-    """The effects that tuning changes, the most changed first."""
+    """The effect that tuning changes most, if it surely changes any."""
     changed = [
         (abs(view.scale(task).share(each.change.estimate.value)), task, each)
         for task, found in view.survivals.items()
@@ -150,10 +154,19 @@ def _on_scores(view: View) -> Iterator[Finding]:
         for variant in task.variants:
             if variant not in compared and len(values := measured(scores_of(variant, score.of))):
                 yield Finding(
-                    f"On {task.title}, the {score.title} of {variant.label} is {estimate([values])}, as an "
+                    f"On {task.title}, the {score.title} of {quoted(variant.label)} is {estimate([values])}, as an "
                     f"interquartile mean ({conditions_of(view, [variant], [len(values)])}).",
                     score.name,
                 )
+
+
+def _on_overflow(view: View) -> Iterator[Finding]:
+    for task in view.tasks:
+        shares = {each: share(measured(scores_of(each, any_non_finite)) > 0) for each in task.variants}
+        if shares := {variant: each for variant, each in shares.items() if each.hits}:
+            runs = listed(f"{each} runs of {quoted(variant.label)}" for variant, each in shares.items())
+            conditions = conditions_of(view, shares, [each.total for each in shares.values()])
+            yield Finding(f"On {task.title}, Q becomes infinite or NaN in {runs} ({conditions}).", PEAK_Q)
 
 
 def findings_of(view: View) -> tuple[list[Finding], list[Finding]]:
@@ -162,5 +175,6 @@ def findings_of(view: View) -> tuple[list[Finding], list[Finding]]:
     has_q = view.score_name != PEAK_Q and all(view.margin(task, PEAK_Q) for task in view.tasks)
     on_q = [each for each in _on_score(view, PEAK_Q)[0] if any(one.matters for one in each.effects)] if has_q else []
     on_tuning = _on_tuning(view)
-    ordered = [*mains, *_on_scores(view), *pairs[:1], *on_tuning, *on_q[:1]]
+    sure = sum(1 for _ in takewhile(lambda finding: any(each.matters for each in finding.effects), mains))
+    ordered = [*mains[:sure], *_on_overflow(view), *mains[sure:], *_on_scores(view), *pairs[:1], *on_tuning, *on_q[:1]]
     return ordered[:MOST_LEADING], [*ordered[MOST_LEADING:], *pairs[1:], *on_q[1:]]

@@ -24,9 +24,9 @@ _DEFINITIONS = [
     "The IQM is the mean of the middle half of the runs. Its intervals, in brackets, are 95% percentile intervals "
     f"from {RESAMPLES:,} resamples of rliable's stratified bootstrap. Under {ENOUGH_RUNS} runs they are widened by "
     f"Student's t, and under {MIN_RUNS} none is given. Shares have Clopper-Pearson intervals.",
-    "Effects are differences of means, paired by seed, with 95% t intervals and Holm's correction for each "
-    "environment and score. No effect is claimed only if the interval lies inside the stated margin, at every level of "
-    "the other switches.",
+    "Effects are differences of means, paired by seed, with 95% t intervals. For each environment and score, the main "
+    "effects and the pairs of arms share one Holm correction, and the levels and interactions another. No effect is "
+    "claimed only if the interval lies inside the stated margin, at every level of the other switches.",
     "A non-finite Q ranks above every number. Q's feasible range is the reward range, widened to include 0, over 1 - "
     "gamma.",
     ALIGNMENT_RULE,
@@ -43,9 +43,8 @@ def _never_refreshed(variant: VariantRuns) -> bool:
     return variant.agent["bootstrap"] != "online" and steps < variant.agent["target_update_interval"]
 
 
-def gaps_section(results: Results, exploded: Sequence[str] = ()) -> Section:
-    """`exploded` are the findings on runs whose Q is not finite."""
-    section, variants = Section([*results.cautions(), *exploded]), results.variants
+def gaps_section(results: Results, notes: Sequence[str] = ()) -> Section:
+    section, variants = Section([*results.cautions(), *notes]), results.variants
     parts = [part for each in variants for part in each.parts()]
     ids = [(dict(each.entry.trials), each) for each in parts]  # two parts can share a trial
     missing, failed = (

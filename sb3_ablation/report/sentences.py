@@ -31,6 +31,11 @@ class Item(NamedTuple):
     place: str = ""  # such as "at C=50" or "on CartPole-v1"
 
 
+def quoted(name: str) -> str:
+    """A name that could be read as part of the sentence."""
+    return f"\u201c{name}\u201d" if "," in name or (" " in name and name[0].islower()) else name
+
+
 def size_of(effect: Effect) -> str:
     """Without its sign, if the verb has that."""
     value, low, high, _ = effect.estimate
@@ -48,6 +53,8 @@ def _phrase(effect: Effect) -> tuple[str, str, str]:
     if effect.sign:
         ending = "" if effect.matters else limit if effect.limit else f", which is within {margin}"
         return "raise" if effect.sign > 0 else "lower", "{} by", ending
+    if effect.verdict == INCONCLUSIVE and not effect.estimate.low <= 0 <= effect.estimate.high:
+        return "change", "{} by", ", which is inconclusive after the correction for many tests"
     if effect.verdict == INCONCLUSIVE:
         return "change", "{} by an inconclusive", ""
     return (
@@ -64,7 +71,7 @@ def _clauses(items: Sequence[Item], score: str, names_each: bool = False) -> str
         groups.setdefault(_phrase(item.effect), []).append(item)
     clauses = list[str]()
     for (verb, link, ending), members in groups.items():
-        subject = listed(each.effect.contrast.ours for each in members) + " " if names_each else ""
+        subject = listed(quoted(each.effect.contrast.ours) for each in members) + " " if names_each else ""
         sizes = listed(f"{size_of(each.effect)} {each.place}".strip() for each in members)
         verb = (verb if score else _INTRANSITIVE[verb]) + "s" * (not names_each or len(members) == 1)
         link = link.format("it" if clauses else score) if score else link.removeprefix("{} ").replace(" it ", " ")
@@ -85,9 +92,11 @@ def _extremes(items: list[Item], noun: str) -> list[Item]:
 def place_of(contrast: Contrast) -> str:
     if not contrast.level:
         return "as its Shapley share" if contrast.is_shapley_share else ""
-    if not contrast.switch.startswith(COMPONENT) or contrast.switch == COMPONENT:
-        return f"{'with' if '=' not in contrast.level else 'at'} {contrast.level}"
-    return f"when added to {contrast.level}"
+    if not contrast.is_of_component:
+        return f"{'with' if '=' not in contrast.level else 'at'} {quoted(contrast.level)}"
+    if contrast.level == "base" or contrast.level.endswith(f" but {contrast.ours}"):
+        return f"when added to {'the base' if contrast.level == 'base' else 'the rest'}"
+    return f"when added to {quoted(contrast.level)}"
 
 
 def _budgets(effect: Effect, score: Score) -> str:
@@ -98,7 +107,7 @@ def _budgets(effect: Effect, score: Score) -> str:
     if not (sides := unequal_sides(effect.contrast.weights)):
         return ""
     unit, (ours, theirs) = next(iter(sides.items()))
-    text = f"; it takes {ours:,.0f} {unit} against {theirs:,.0f}"
+    text = f"; its runs take {ours:,.0f} {unit} against {theirs:,.0f}"
     if unit == "steps" and score.at is not None and (found := inequality(effect.contrast.weights, score.at)):
         mean = "mean " * bool(effect.contrast.levels)
         return f"{text}, and at {found.step:,} steps each the {mean}change is {found.at_equal_steps}"
@@ -129,29 +138,45 @@ def _everywhere(shown: Sequence[Effect], score: Score) -> str:
     return f", and {_SAMENESS[verdict]}: the {score.title} {_clauses(_extremes(items, 'environments'), '')}"
 
 
+def _name(contrast: Contrast, side: str) -> str:
+    ends = {"all": "the whole set of components", "base": "the base"} if contrast.switch == COMPONENT else {}
+    return ends.get(side, quoted(side))
+
+
+def _against(effects: Sequence[Effect]) -> str:
+    """A component is compared with its own absence, which goes without saying."""
+    contrast, is_average = effects[0].contrast, all(each.contrast.levels for each in _on_tasks(effects))
+    against = f" compared with {_name(contrast, contrast.theirs)}," * (not contrast.is_of_component)
+    return " on average over the other switches," * is_average + against
+
+
+def _spread(shown: Sequence[Effect]) -> str:
+    """For an average over too many levels to test one by one."""
+    if len(shown) > 1 or len(levels := shown[0].levels) <= MOST_LISTED or shown[0].is_negligible:
+        return ""
+    low, *_, high = sorted(levels, key=lambda name: levels[name].value)
+    return f", and the change runs from {levels[low]} at {quoted(low)} to {levels[high]} at {quoted(high)}"
+
+
 def sentence(view: View, task: Task, score: Score, main: Effect, shown: Sequence[Effect]) -> str:
     """One contrast: `shown` is `main` itself, or the same at levels of the other switches."""
     contrast, items = main.contrast, _extremes([Item(each, place_of(each.contrast)) for each in shown], "levels")
     where = where_of(task, main)
     if len(shown) == 1 and shown[0].contrast.level:
         where, items = f"{where} {items[0].place}", [Item(shown[0])]
-    is_component = contrast.switch.startswith(COMPONENT) and contrast.switch != COMPONENT
-    against = "" if is_component else f" compared with {contrast.theirs},"
-    ours = "the whole set of components" if contrast.ours == "all" and contrast.switch == COMPONENT else contrast.ours
+    ours = _name(contrast, contrast.ours)
     return (
-        f"{where},{against} {ours} {_clauses(items, _title(main, score))}{_everywhere(shown, score)} "
-        f"({_conditions(view, shown)}{_budgets(shown[0] if len(shown) == 1 else main, score)})."
+        f"{where},{_against(shown)} {ours} {_clauses(items, _title(main, score))}{_spread(shown)}"
+        f"{_everywhere(shown, score)} ({_conditions(view, shown)}{_budgets(shown[0] if len(shown) == 1 else main, score)})."
     )
 
 
 def joint_sentence(view: View, task: Task, score: Score, effects: Sequence[Effect]) -> str:
     """Several levels of one switch against its reference."""
     first, items = effects[0], [Item(each) for each in effects]
-    against = "" if first.contrast.switch.startswith(COMPONENT) else f" compared with {first.contrast.theirs},"
-    mean = " on average over the other switches," * any(each.contrast.levels for each in _on_tasks(effects))
     unequal = {unit: None for each in _on_tasks(effects) for unit in unequal_sides(each.contrast.weights)}
     return (
-        f"{where_of(task, first)},{against}{mean} {_clauses(items, _title(first, score), names_each=True)} "
+        f"{where_of(task, first)},{_against(effects)} {_clauses(items, _title(first, score), names_each=True)} "
         f"({_conditions(view, effects)}{f'; the sides take unequal {listed(unequal)}' if unequal else ''})."
     )
 
@@ -175,7 +200,16 @@ def survival_sentence(view: View, task: Task, found: Survival) -> str:
         if tuned.matters
         else "is not clear with tuning or without"
     )
-    what = " ".join(filter(None, [f"{contrast.ours} against {contrast.theirs}", place_of(contrast)]))
+    what = " ".join(
+        filter(
+            None,
+            [
+                _name(contrast, contrast.ours),
+                f"against {_name(contrast, contrast.theirs)}" * (not contrast.is_of_component),
+                place_of(contrast),
+            ],
+        )
+    )
     limit = f", with both sides at the {tuned.limit}" if tuned.limit else ""
     return (
         f"On {task.title}, the effect of {what} {outcomes.get(found.verdict, unsettled)}: it changes the "
