@@ -15,6 +15,10 @@ import psutil
 
 from benchmarks.steps import Row
 
+_ANALYSE = (
+    "import sys, sb3_ablation; found = sb3_ablation.analyse(sys.argv[2]); found.findings, found.scores, found.effects"
+)
+
 
 class Cost(NamedTuple):
     seconds: float
@@ -23,9 +27,11 @@ class Cost(NamedTuple):
 
 
 def _cost(words: str, status: int = 0) -> Cost:
+    """`analyse DIR` stands for a script that asks for the findings, the scores and the effects."""
+    program = ["-c", _ANALYSE] if words.startswith("analyse") else ["-m", "sb3_ablation"]
     started, parent, worker = time.perf_counter(), 0, 0
     process = psutil.Popen(
-        [sys.executable, "-m", "sb3_ablation", *words.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [sys.executable, *program, *words.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     while True:
         with suppress(subprocess.TimeoutExpired):
@@ -71,6 +77,7 @@ def _write_zoo_logs(root: Path, runs: int, episodes: int = 2000) -> None:
 
 
 def commands() -> Iterator[Row]:
+    stored = Path("results").resolve()
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         _cost("run --grid quick")
         yield _row("--help", "--help", 5)
@@ -87,7 +94,13 @@ def commands() -> Iterator[Row]:
         yield _row("the same with nothing left to do", "run --grid default --seeds 1000 --out large")
         for trials, folder in (("100", "small0"), ("10,000", "large")):
             yield _row(f"report, {trials} trials", f"report {folder}")
+            yield _row(f"analyse, {trials} trials", f"analyse {folder}")
             yield _row(f"export, {trials} trials", f"export {folder}")
+        for name in ("fair", "rainbow-factorial", "minatar"):  # too slow to train here, so only if they are stored
+            if (stored / name).is_dir():
+                Path(name).symlink_to(stored / name)
+                yield _row(f"report, {name}", f"report {name}")
+                yield _row(f"analyse, {name}", f"analyse {name}")
         for runs in (10, 1000):
             _write_zoo_logs(Path(f"logs{runs}"), runs)
             yield _row(f"import-zoo, {runs:,} runs without weights", f"import-zoo logs{runs} --out imported{runs}")

@@ -84,6 +84,13 @@ def test_sharing_out_the_credit():
     assert "Shapley share" in Path("reports/tricks/report.md").read_text("utf-8")
 
 
+@pytest.mark.slow
+def test_from_results_to_a_paper():
+    printed = follow("paper.md")
+    assert "compared with Double DQN, Mellowmax" in printed and "The numbers match: all 12 trials" in printed
+    assert all(Path(each).stat().st_size for each in ("findings.pdf", "curves.pdf", "reports/arms/tables/methods.tex"))
+
+
 def test_the_reference_pages():
     assert "compiled driver, compiled network" in follow("agent.md")
     assert follow("grids.md") == "10 variants\n"

@@ -1,7 +1,7 @@
 """What every figure shares: its style and its scales."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,6 +9,8 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
+
+from sb3_ablation.report.fonts import WHOLE
 
 BOUND_STYLE: dict[str, Any] = {"color": "#777777", "linestyle": (0, (1, 1.5)), "linewidth": 1, "zorder": 1}
 _STYLE: Any = {
@@ -28,10 +30,10 @@ _STYLE: Any = {
 
 
 @contextmanager
-def report_style(font_size: float = 9) -> Iterator[None]:
+def report_style(font_size: float = 9, fonts: Sequence[str] = (WHOLE,)) -> Iterator[None]:
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()
-        mpl.rcParams.update(_STYLE | {"font.size": font_size})
+        mpl.rcParams.update(_STYLE | {"font.size": font_size, "font.family": list(fonts)})
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # the tables beside the figure have the full label
         yield
 

@@ -135,8 +135,8 @@ def aggregate_section(view: View, tasks: list[Task], looks: Looks) -> Section:
         Heading(f"Over {len(tasks)} environments" if len(tasks) > 1 else "Performance profile"),
         Paragraph(f"The {score.title} ({kind} validation) is normalised linearly to 0 and 1: {ranges}."),
     ]
+    reference = view.reference_among([members[label][0][1] for label in scores]).label
     if len(tasks) > 1:
-        reference = view.reference_among([members[label][0][1] for label in scores]).label
         _add_aggregates(section, name, score.title, scores, reference, looks)
     if len(scores) <= MOST_MULTIPLES:
         pooled = np.concatenate([each for parts in scores.values() for each in parts])
@@ -145,13 +145,25 @@ def aggregate_section(view: View, tasks: list[Task], looks: Looks) -> Section:
         profiles = {label: Curve(levels, *performance_profile(parts, levels)) for label, parts in scores.items()}
         caption = f"Performance profile: the share of runs above each normalised {score.title}, with 95% intervals."
         charts = [
-            Chart(f"{name}-profile", caption, "Share of runs above", [Panel(f"Normalised {score.title}", profiles)])
+            Chart(
+                f"{name}-profile",
+                caption,
+                "Share of runs above",
+                [Panel(f"Normalised {score.title}", profiles)],
+                reference=reference,
+            )
         ]
         if len(tasks) > 1:
             curves = {label: sample_efficiency(pairs) for label, pairs in members.items()}
             caption = "Sample efficiency: the IQM over all runs and environments, with stratified 95% intervals."
             charts.append(
-                Chart(f"{name}-efficiency", caption, "Normalised return", [Panel("Share of the budget", curves)])
+                Chart(
+                    f"{name}-efficiency",
+                    caption,
+                    "Normalised return",
+                    [Panel("Share of the budget", curves)],
+                    reference=reference,
+                )
             )
         section.blocks += [picture for chart in charts for picture in curve_pictures(chart, looks)]
     return section

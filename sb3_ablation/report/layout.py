@@ -20,6 +20,7 @@ from PIL import Image
 
 from sb3_ablation.report.canvas import report_style
 from sb3_ablation.report.document import Pane, Picture, in_rows
+from sb3_ablation.report.fonts import WHOLE
 
 _LEADING = 1.25
 _HANDLE = 2.2  # the length of a legend's lines, in letter heights
@@ -28,19 +29,19 @@ _HANDLE = 2.2  # the length of a legend's lines, in letter heights
 class Sheet(Figure):
     """A Figure that keeps its fonts wherever it is saved, and shows in a notebook without pyplot."""
 
-    font_size = 9.0
+    style: tuple[Any, ...] = ()  # the arguments of `report_style`
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
-        with report_style(self.font_size):
+        with report_style(*self.style):
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
         canvas, png = FigureCanvasAgg(self), io.BytesIO()
-        with report_style(self.font_size):
+        with report_style(*self.style):
             canvas.draw()
         # A palette makes the file a third of the size, and a chart has few colours.
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        image.quantize(160, Image.Quantize.MAXCOVERAGE, kmeans=200, dither=Image.Dither.NONE).save(png, "png")
+        image.quantize(160, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
         return png.getvalue()
 
     def files(self) -> dict[str, bytes]:
@@ -53,7 +54,7 @@ class Sheet(Figure):
 def _letter_width(letter: str) -> float:
     """As a share of the font's size."""
     widths = [
-        text_to_path.get_text_width_height_descent(each, FontProperties(size=100), False)[0]
+        text_to_path.get_text_width_height_descent(each, FontProperties([WHOLE], size=100), False)[0]
         for each in (f"|{letter}|", "||")
     ]
     return (widths[0] - widths[1]) / 100
@@ -153,9 +154,9 @@ def font_size_for(width: float) -> float:
     return 9 if width >= 6 else 8 if width >= 4 else 7
 
 
-def figure_of(picture: Picture, width: float) -> Sheet:
+def figure_of(picture: Picture, width: float, fonts: Sequence[str] = (WHOLE,)) -> Sheet:
     size = font_size_for(width)
-    with report_style(size):
+    with report_style(size, fonts):
         layout, placed = _Layout(picture, width * 72 / size), []
         y = layout.key_height() + 0.4
         for row in layout.rows:
@@ -172,7 +173,7 @@ def figure_of(picture: Picture, width: float) -> Sheet:
         shift = max(_lines(texts[2] for *_, texts in placed) - 1, 0) * _LEADING
         squeeze = (layout.width - layout.left - shift) / (layout.width - layout.left)
         figure = Sheet(figsize=(width, y * size / 72), dpi=max(120, min(300, round(1000 / width))))
-        figure.font_size = size
+        figure.style = size, fonts
         for pane, (x, top, height), texts in placed:
             x = layout.left + shift + (x - layout.left) * squeeze
             shares = x / layout.width, 1 - (top + height) / y, layout.pane_width * squeeze / layout.width, height / y

@@ -164,10 +164,10 @@ def sentence(view: View, task: Task, score: Score, main: Effect, shown: Sequence
     where = where_of(task, main)
     if len(shown) == 1 and shown[0].contrast.level:
         where, items = f"{where} {items[0].place}", [Item(shown[0])]
-    ours = _name(contrast, contrast.ours)
+    ours, budgets = _name(contrast, contrast.ours), _budgets(shown[0] if len(shown) == 1 else main, score)
     return (
         f"{where},{_against(shown)} {ours} {_clauses(items, _title(main, score))}{_spread(shown)}"
-        f"{_everywhere(shown, score)} ({_conditions(view, shown)}{_budgets(shown[0] if len(shown) == 1 else main, score)})."
+        f"{_everywhere(shown, score)} ({_conditions(view, shown)}{budgets})."
     )
 
 

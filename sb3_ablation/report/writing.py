@@ -5,6 +5,7 @@ from pathlib import Path
 from sb3_ablation.errors import InputError
 from sb3_ablation.report import formats
 from sb3_ablation.report.document import Block, Picture, Table
+from sb3_ablation.report.fonts import small_first
 from sb3_ablation.report.layout import figure_of
 
 # Lists the figures and tables that a report wrote, so that the next one can remove those, and only those.
@@ -24,7 +25,7 @@ def write(folder: Path, title: str, blocks: list[Block], methods: str, width: fl
     images = {}
     for block in blocks:
         if isinstance(block, Picture):
-            drawn = figure_of(block, width).files()
+            drawn = figure_of(block, width, small_first()).files()
             files |= {f"figures/{block.name}.{suffix}": data for suffix, data in drawn.items()}
             images[block.name] = drawn["png"]
         elif isinstance(block, Table):
