@@ -224,7 +224,7 @@ def test_the_methods_and_the_settings_are_those_that_were_run():
 def test_the_command_writes_numbers_as_numbers_at_the_width_asked_for():
     made_up("results", "quick", swept, 5)
     ran = cli("report", "results", "--width", "3.25in", "--reference", "C=100", "--out", "report")
-    assert ran.returncode == 0 and "compared with C=100" in ran.stdout, ran.stderr
+    assert ran.returncode == 0 and "from C=100 to C=1" in ran.stdout, ran.stderr
     for path in Path("report/figures").glob("*.pdf"):
         assert b"/MediaBox [ 0 0 234 " in path.read_bytes()
     for path in Path("report/tables").glob("*.csv"):

@@ -87,7 +87,7 @@ def test_sharing_out_the_credit():
 @pytest.mark.slow
 def test_from_results_to_a_paper():
     printed = follow("paper.md")
-    assert "compared with Double DQN, Mellowmax" in printed and "The numbers match: all 12 trials" in printed
+    assert "from Double DQN to Mellowmax" in printed and "The numbers match: all 12 trials" in printed
     assert all(Path(each).stat().st_size for each in ("findings.pdf", "curves.pdf", "reports/arms/tables/methods.tex"))
 
 

@@ -43,10 +43,12 @@ def test_the_pooled_effect_is_a_paired_t_test_of_each_seeds_mean():
     across = analysis.tables["effects"].set_index("Contrast")
     assert list(across.loc["mine vs plain", [f"{env} verdict" for env in ENVS]]) == ["higher", "higher", "lower"]
     first = analysis.findings[0]
-    assert first.startswith("Over the 3 environments, compared with plain, mine raises the normalised final return by")
+    assert first.startswith(
+        "Over the 3 environments, switching from plain to mine raises the normalised final return by"
+    )
     assert re.search(r"differs between them: .* rises by .* on CartPole-v1 .* falls by .* on MountainCar-v0", first)
     assert first.endswith("(200 steps, no tuning, 10 seeds).")
-    assert any("compared with double, mine" in each for each in analysis.findings)
+    assert any("from double to mine" in each for each in analysis.findings)
 
 
 def test_an_equal_effect_is_alike_and_opposite_ones_do_not_make_no_effect():
@@ -119,7 +121,7 @@ def test_another_folder_is_compared_and_missing_runs_are_named_in_the_sentence()
     made_up("mine", grid_file(), lambda _, seed: {"returns": [9, 300 + seed]} if seed else None, 6, tau=0.5)
     made_up("theirs", grid_file(), lambda _, seed: {"returns": [9, 100 + 2 * seed]}, 6)
     [told] = analyse(load_results("mine", "theirs")).findings
-    assert "compared with “theirs: DQN”, “mine: DQN” raises the final return by 197" in told
+    assert "from “theirs: DQN” to “mine: DQN” raises the final return by 197" in told
     assert "5 seeds, with 1 run missing or failed" in told
 
 

@@ -155,6 +155,11 @@ def test_the_verdict(effect, verdict):
     assert told in report.replace("3.99", "4.0") and "edge of its range" not in report
 
 
+def test_an_effect_that_only_tuning_brings_out():
+    report = report_of("0 if a == 0 else 4 * b - abs(a - 2)")[1]
+    assert "appears only with tuning" in report and "| appears |" in report
+
+
 def test_a_best_value_at_the_edge_is_named_and_a_failing_candidate_is_not_chosen():
     summary, report = report_of("a if b else 9 / (3 - a)")
     assert summary.choices == {0: 1, 1: 2} and len(summary.failed) == 2

@@ -8,7 +8,7 @@ from sb3_ablation.analysis.effects import INCONCLUSIVE, Effect, measure
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.runs import VariantRuns
 
-SURVIVES, SHRINKS, VANISHES, REVERSES = "survives", "shrinks", "vanishes", "reverses"
+SURVIVES, SHRINKS, VANISHES, REVERSES, APPEARS = "survives", "shrinks", "vanishes", "reverses", "appears"
 
 
 @dataclass
@@ -20,8 +20,8 @@ class Survival:
     @property
     def verdict(self) -> str:
         before, after = self.shared.sign, self.tuned.sign
-        if not before or self.shared.is_negligible:  # there is no effect to survive
-            return INCONCLUSIVE
+        if not before or self.shared.is_inside_margin(self.shared.estimate):  # there is no effect to survive
+            return APPEARS if self.tuned.matters and self.change.sign == after else INCONCLUSIVE
         if self.tuned.is_negligible:
             return VANISHES
         if after == -before:

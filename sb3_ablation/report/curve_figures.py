@@ -44,7 +44,7 @@ class Chart:
     can_explode: bool = False
     marks_zero: bool = False
     title: str = ""
-    reference: str = ""  # the variant that is repeated, as a grey line, where each has a panel of its own
+    reference: str = ""  # the variant that is repeated, as a thin line, in the other panels
 
     def bounds_of(self, labels: Sequence[str]) -> list[float]:
         return sorted({limit for label in labels for limit in self.bounds.get(label, ())})
@@ -59,14 +59,14 @@ class Chart:
 
 
 def _draw(
-    chart: Chart, panel: Panel, labels: Sequence[str], looks: Looks, limits: Limits, grey: str, axes: Any
+    chart: Chart, panel: Panel, labels: Sequence[str], looks: Looks, limits: Limits, beside: str, axes: Any
 ) -> None:
     limits.apply(axes, "y")
     set_ticks(axes.xaxis)
     for limit in chart.bounds_of(labels) + [0] * chart.marks_zero:
         axes.axhline(limit, **BOUND_STYLE)
-    if grey not in labels and (curve := panel.curves.get(grey)):
-        axes.plot(curve.x, curve.y, **_REFERENCE)
+    if beside not in labels and (curve := panel.curves.get(beside)):
+        axes.plot(curve.x, curve.y, **_REFERENCE | ({"color": looks[beside].colour} if looks[beside].key else {}))
     for label in labels:
         if (curve := panel.curves.get(label)) is None:
             continue
@@ -130,20 +130,29 @@ def _grouped(keys: Mapping[str, object]) -> list[list[str]]:
     return [[label for label in keys if keys[label] == key] for key in dict.fromkeys(keys.values())]
 
 
-def _panes(chart: Chart, groups: list[list[str]], looks: Looks, grey: str) -> list[list[Pane]]:
+def _beside(chart: Chart, group: list[str], groups: list[list[str]], looks: Looks) -> str:
+    """The reference, if only a lack of room has kept it out of this group's panel."""
+    if not any(chart.reference in each for each in groups):
+        return ""
+    ours, theirs = looks[group[0]], looks[chart.reference]
+    return chart.reference if (ours.dashes, ours.panel) == (theirs.dashes, theirs.panel) else ""
+
+
+def _panes(chart: Chart, groups: list[list[str]], looks: Looks) -> list[list[Pane]]:
     """For each group of variants, a pane for each of the chart's panels."""
     common, rows = chart.limits([label for group in groups for label in group]), []
     for group in groups:
-        own, title = chart.limits([*group, grey]), _title(group, groups, looks)
+        beside, title = _beside(chart, group, groups, looks), _title(group, groups, looks)
+        own = chart.limits([*group, beside])
         limits = own if own.span < _LEAST_FILLED * common.span else common
         key = [(looks[label].key, looks[label].line) for label in group if looks[label].key]
-        key += [(grey, _REFERENCE)] * bool(grey)
+        key += [(beside, _REFERENCE)] * bool(beside and not looks[beside].key)
         if bounds := chart.bounds_of(group):
             key.append((f"Q bound: {', '.join(f'{each:g}' for each in bounds)}", BOUND_STYLE))
         rows.append(
             [
                 Pane(
-                    partial(_draw, chart, panel, group, looks, limits, grey),
+                    partial(_draw, chart, panel, group, looks, limits, beside),
                     ", ".join(filter(None, [title or chart.title, panel.title])),
                     panel.x_label,
                     chart.y_label,
@@ -199,9 +208,7 @@ def curve_pictures(chart: Chart, looks: Looks) -> list[Picture]:
     caption = chart.caption + " A cross marks where a curve became non-finite." * exploded
     by_panel = _grouped({label: looks[label].panel if looks[label].key else label for label in labels})
     groups = [each for group in by_panel for each in _split(chart, group, looks)]
-    rows = _panes(
-        chart, groups, looks, "" if looks[labels[0]].key or chart.reference not in labels else chart.reference
-    )
+    rows = _panes(chart, groups, looks)
     if len(chart.panels) > 1 and len(rows) <= _MOST_COLUMNS:
         return [Picture(chart.name, caption, rows)]
     columns = zip(*rows, strict=True)

@@ -93,12 +93,12 @@ def slug(text: str) -> str:
     return re.sub(r"[\W_]+", "-", text.lower()).strip("-")[:60] or "unnamed"
 
 
-def listed(items: Iterable[str]) -> str:
+def listed(items: Iterable[str], joint: str = "and") -> str:
     """All of them, as in "a, b and c". Semicolons part those that have commas of their own."""
     *most, last = items = list(items)
     if any(re.search(r", | and ", re.sub(r"\[.*?\]|\(.*?\)|\u201c.*?\u201d", "", each)) for each in items):
-        return "; ".join([*most, "and " * bool(most) + last])
-    return f"{', '.join(most)} and {last}" if most else last
+        return "; ".join([*most, f"{joint} " * bool(most) + last])
+    return f"{', '.join(most)} {joint} {last}" if most else last
 
 
 def capitalised(text: str) -> str:

@@ -14,8 +14,8 @@ from sb3_ablation.analysis.named_scores import PEAK_Q
 from sb3_ablation.analysis.numbers import LEVEL, measured
 from sb3_ablation.analysis.pooling import PooledEffect
 from sb3_ablation.analysis.scores import any_non_finite
-from sb3_ablation.analysis.survival import REVERSES, SHRINKS, VANISHES
-from sb3_ablation.analysis.tasks import Task, scores_of
+from sb3_ablation.analysis.survival import APPEARS, REVERSES, SHRINKS, VANISHES
+from sb3_ablation.analysis.tasks import Scale, Task, scores_of
 from sb3_ablation.analysis.view import View
 from sb3_ablation.grids.variants import COMPONENT
 from sb3_ablation.report.conditions import conditions_of
@@ -41,13 +41,18 @@ class _Topic:
     task: Task
     main: Effect
     at_levels: list[Effect]
-    size: float  # the largest that it has anywhere, on the normalised scale
-    matters: bool
+    size: float  # the largest at any level, on the normalised scale
+    sureness: int  # 2 if it matters, and 1 if it does so only on some of the environments
     is_split: bool = False
 
 
 def _members(task: Task, effect: Effect) -> dict[Task, Effect]:
     return effect.members if isinstance(effect, PooledEffect) else {task: effect}
+
+
+def _size(effect: Effect, scale: Scale) -> float:
+    size = abs(effect.estimate.value)
+    return size if isinstance(effect, PooledEffect) else size / 100 if effect.on_ranks else scale.share(size)
 
 
 def _topics(view: View, name: str) -> list[_Topic]:
@@ -65,16 +70,14 @@ def _topics(view: View, name: str) -> list[_Topic]:
                 by_main.setdefault(each.name.removesuffix(f" at {each.contrast.level}"), []).append(each)
             for main in (each for each in family if each.contrast.kind in (MAIN, PAIR) and each.n):
                 levels = by_main.get(main.name, [])
-                parts = [pair for each in (main, *levels) for pair in _members(task, each).items()]
-                sizes = [
-                    each.estimate.value / 100 if each.on_ranks else scales[on].share(each.estimate.value)
-                    for on, each in parts
-                ]
-                matters = any(each.matters for each in (main, *levels, *(each for _, each in parts)))
-                topics.append(_Topic(task, main, levels, float(np.nan_to_num(np.abs(sizes)).max()), matters))
+                shown = [main, *levels]
+                sizes = [_size(each, scales[task]) for each in [each for each in shown if each.matters] or shown]
+                somewhere = any(one.matters for each in shown for one in _members(task, each).values())
+                sureness = 2 * any(each.matters for each in shown) or int(somewhere)
+                topics.append(_Topic(task, main, levels, float(np.nan_to_num(sizes).max()), sureness))
     # The whole design comes before its parts, and the user's arms before the switches that they are crossed with.
     ranks = {COMPONENT: 0, "variant": 1}
-    return sorted(topics, key=lambda each: (ranks.get(each.main.contrast.switch, 2), not each.matters, -each.size))
+    return sorted(topics, key=lambda each: (ranks.get(each.main.contrast.switch, 2), -each.sureness, -each.size))
 
 
 def _depends_on_level(view: View, topic: _Topic, name: str) -> bool:
@@ -110,7 +113,7 @@ def _on_score(view: View, name: str) -> tuple[list[Finding], list[Finding]]:
         topic.is_split = _depends_on_level(view, topic, name)
     quiet: dict[object, list[_Topic]] = {}
     for topic in mains if len(mains) > 2 else ():
-        if not topic.matters and not topic.is_split:
+        if not topic.sureness and not topic.is_split:
             contrast = topic.main.contrast
             quiet.setdefault((contrast.switch, contrast.theirs, *_members(topic.task, topic.main)), []).append(topic)
     joint = {id(part[0]): part for each in quiet.values() for part in in_rows(each, MOST_LISTED) if len(part) > 1}
@@ -136,7 +139,9 @@ def _on_tuning(view: View) -> list[Finding]:
         (abs(view.scale(task).share(each.change.estimate.value)), task, each)
         for task, found in view.survivals.items()
         for each in found
-        if each.verdict in (REVERSES, SHRINKS, VANISHES) and not each.tuned.contrast.levels
+        if each.verdict in (APPEARS, REVERSES, SHRINKS, VANISHES)
+        and each.tuned.contrast.kind != PAIR
+        and not each.tuned.contrast.levels
     ]
     changed.sort(key=lambda each: -each[0])
     return [

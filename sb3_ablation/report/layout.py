@@ -54,7 +54,7 @@ class Sheet(Figure):
 def _letter_width(letter: str) -> float:
     """As a share of the font's size."""
     widths = [
-        text_to_path.get_text_width_height_descent(each, FontProperties([WHOLE], size=100), False)[0]
+        text_to_path.get_text_width_height_descent(each, FontProperties(family=[WHOLE], size=100), False)[0]
         for each in (f"|{letter}|", "||")
     ]
     return (widths[0] - widths[1]) / 100

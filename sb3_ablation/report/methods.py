@@ -123,7 +123,7 @@ def _statistics(view: View) -> Iterator[str]:
         scales = listed(
             f"{view.scale(each).low:.4g} to {view.scale(each).high:.4g} on {each.title}" for each in view.tasks
         )
-        yield f"To pool an effect, we scaled the scores to 0 and 1 from {scales}, and averaged each seed's differences."
+        yield f"To pool an effect, we divided each seed's differences by the score range ({scales}) and averaged them."
 
 
 def methods_paragraph(view: View) -> str:

@@ -9,7 +9,7 @@ from sb3_ablation.analysis.effects import INCONCLUSIVE, NO_EFFECT, Effect
 from sb3_ablation.analysis.named_scores import Score
 from sb3_ablation.analysis.numbers import Estimate
 from sb3_ablation.analysis.pooling import ALIKE, DIFFERS, PooledEffect
-from sb3_ablation.analysis.survival import REVERSES, SHRINKS, SURVIVES, VANISHES, Survival
+from sb3_ablation.analysis.survival import APPEARS, REVERSES, SHRINKS, SURVIVES, VANISHES, Survival
 from sb3_ablation.analysis.tasks import Task
 from sb3_ablation.analysis.view import View
 from sb3_ablation.grids.variants import COMPONENT
@@ -19,6 +19,14 @@ from sb3_ablation.report.document import listed
 # Of more levels or environments, a sentence gives the two extremes.
 MOST_LISTED = 6
 _INTRANSITIVE = {"raise": "rise", "lower": "fall", "leave": "stay", "change": "change"}
+_WITH_TUNING = {
+    SURVIVES: "survives tuning",
+    SHRINKS: "shrinks with tuning",
+    VANISHES: "vanishes with tuning",
+    REVERSES: "reverses with tuning",
+    APPEARS: "appears only with tuning",
+    INCONCLUSIVE: "may or may not survive tuning",
+}
 _SAMENESS = {
     DIFFERS: "the effect differs between them",
     ALIKE: "the effect is alike on all of them, within the margin",
@@ -64,6 +72,19 @@ def _phrase(effect: Effect) -> tuple[str, str, str]:
     )
 
 
+def _name(contrast: Contrast, side: str) -> str:
+    ends = {"all": "the whole set of components", "base": "the base"} if contrast.switch == COMPONENT else {}
+    return ends.get(side, quoted(side))
+
+
+def _change(contrasts: Sequence[Contrast], names_start: bool = True) -> str:
+    """What changed, as the subject of a sentence. The contrasts share their reference."""
+    first, ends = contrasts[0], listed((_name(each, each.ours) for each in contrasts), "or")
+    if first.is_of_component:
+        return ends
+    return f"switching {f'from {_name(first, first.theirs)} ' * names_start}to {ends}"
+
+
 def _clauses(items: Sequence[Item], score: str, names_each: bool = False) -> str:
     """Those with one verdict share a verb. With `names_each` they are its subjects, and with no `score` that is."""
     groups: dict[tuple[str, str, str], list[Item]] = {}
@@ -71,11 +92,12 @@ def _clauses(items: Sequence[Item], score: str, names_each: bool = False) -> str
         groups.setdefault(_phrase(item.effect), []).append(item)
     clauses = list[str]()
     for (verb, link, ending), members in groups.items():
-        subject = listed(quoted(each.effect.contrast.ours) for each in members) + " " if names_each else ""
-        sizes = listed(f"{size_of(each.effect)} {each.place}".strip() for each in members)
-        verb = (verb if score else _INTRANSITIVE[verb]) + "s" * (not names_each or len(members) == 1)
+        subject = f"{_change([each.effect.contrast for each in members], not clauses)} " if names_each else ""
+        sizes = listed(
+            (f"{size_of(each.effect)} {each.place}".strip() for each in members), "or" if names_each else "and"
+        )
         link = link.format("it" if clauses else score) if score else link.removeprefix("{} ").replace(" it ", " ")
-        clauses.append(f"{subject}{verb} {link} {sizes}{ending}")
+        clauses.append(f"{subject}{verb if score else _INTRANSITIVE[verb]}s {link} {sizes}{ending}")
     return "; and ".join(clauses) if len(clauses) < 3 else f"{'; '.join(clauses[:-1])}; and {clauses[-1]}"
 
 
@@ -138,16 +160,8 @@ def _everywhere(shown: Sequence[Effect], score: Score) -> str:
     return f", and {_SAMENESS[verdict]}: the {score.title} {_clauses(_extremes(items, 'environments'), '')}"
 
 
-def _name(contrast: Contrast, side: str) -> str:
-    ends = {"all": "the whole set of components", "base": "the base"} if contrast.switch == COMPONENT else {}
-    return ends.get(side, quoted(side))
-
-
-def _against(effects: Sequence[Effect]) -> str:
-    """A component is compared with its own absence, which goes without saying."""
-    contrast, is_average = effects[0].contrast, all(each.contrast.levels for each in _on_tasks(effects))
-    against = f" compared with {_name(contrast, contrast.theirs)}," * (not contrast.is_of_component)
-    return " on average over the other switches," * is_average + against
+def _averaged(effects: Sequence[Effect]) -> str:
+    return " on average over the other switches," * all(each.contrast.levels for each in _on_tasks(effects))
 
 
 def _spread(shown: Sequence[Effect]) -> str:
@@ -164,9 +178,9 @@ def sentence(view: View, task: Task, score: Score, main: Effect, shown: Sequence
     where = where_of(task, main)
     if len(shown) == 1 and shown[0].contrast.level:
         where, items = f"{where} {items[0].place}", [Item(shown[0])]
-    ours, budgets = _name(contrast, contrast.ours), _budgets(shown[0] if len(shown) == 1 else main, score)
+    budgets = _budgets(shown[0] if len(shown) == 1 else main, score)
     return (
-        f"{where},{_against(shown)} {ours} {_clauses(items, _title(main, score))}{_spread(shown)}"
+        f"{where},{_averaged(shown)} {_change([contrast])} {_clauses(items, _title(main, score))}{_spread(shown)}"
         f"{_everywhere(shown, score)} ({_conditions(view, shown)}{budgets})."
     )
 
@@ -176,7 +190,7 @@ def joint_sentence(view: View, task: Task, score: Score, effects: Sequence[Effec
     first, items = effects[0], [Item(each) for each in effects]
     unequal = {unit: None for each in _on_tasks(effects) for unit in unequal_sides(each.contrast.weights)}
     return (
-        f"{where_of(task, first)},{_against(effects)} {_clauses(items, _title(first, score), names_each=True)} "
+        f"{where_of(task, first)},{_averaged(effects)} {_clauses(items, _title(first, score), names_each=True)} "
         f"({_conditions(view, effects)}{f'; the sides take unequal {listed(unequal)}' if unequal else ''})."
     )
 
@@ -187,32 +201,10 @@ def _on_tasks(effects: Sequence[Effect]) -> list[Effect]:
 
 def survival_sentence(view: View, task: Task, found: Survival) -> str:
     shared, tuned, contrast = found.shared, found.tuned, found.tuned.contrast
-    outcomes = {
-        SURVIVES: "survives tuning",
-        SHRINKS: "shrinks with tuning",
-        VANISHES: "vanishes with tuning",
-        REVERSES: "reverses with tuning",
-    }
-    unsettled = (
-        "may or may not survive tuning"
-        if shared.matters
-        else "shows only with tuning"
-        if tuned.matters
-        else "is not clear with tuning or without"
-    )
-    what = " ".join(
-        filter(
-            None,
-            [
-                _name(contrast, contrast.ours),
-                f"against {_name(contrast, contrast.theirs)}" * (not contrast.is_of_component),
-                place_of(contrast),
-            ],
-        )
-    )
+    what = f"{_change([contrast])} {place_of(contrast)}".strip()
     limit = f", with both sides at the {tuned.limit}" if tuned.limit else ""
     return (
-        f"On {task.title}, the effect of {what} {outcomes.get(found.verdict, unsettled)}: it changes the "
+        f"On {task.title}, the effect of {what} {_WITH_TUNING[found.verdict]}: it changes the "
         f"{view.score_on(task).title} by {shared.estimate} at the shared setting, and by {tuned.estimate} tuned{limit} "
         f"({_conditions(view, [tuned])})."
     )

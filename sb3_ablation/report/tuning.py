@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sb3_ablation.analysis.bootstrap import estimate
 from sb3_ablation.analysis.named_scores import Score
 from sb3_ablation.analysis.sensitivity import Sensitivity
-from sb3_ablation.analysis.survival import Survival
+from sb3_ablation.analysis.survival import APPEARS, Survival
 from sb3_ablation.analysis.tasks import MARGIN_SHARE, Task, scores_of
 from sb3_ablation.analysis.view import View
 from sb3_ablation.grids.variants import name_of, short_name
@@ -19,7 +19,8 @@ from sb3_ablation.results.runs import VariantRuns
 _VERDICTS = (
     "An effect at the shared setting vanishes if its tuned interval lies inside the margin, at every level. Otherwise "
     "it reverses if the tuned effect has the other sign, shrinks if tuning made it smaller, and survives if it keeps "
-    "its sign. Anything else is inconclusive, as is an effect that was not there at the shared setting."
+    "its sign. One that was not there at the shared setting appears if tuning surely adds it. Anything else is "
+    "inconclusive."
 )
 
 
@@ -83,7 +84,7 @@ def tuning_section(view: View, task: Task, sensitivities: Mapping[VariantRuns, S
         "with more candidates near its best is more forgiving, whether or not its best is better."
     )
     # The average of effects that differ from level to level would mislead.
-    told = [each for each in found if not each.tuned.levels and (each.shared.matters or each.tuned.matters)]
+    told = [each for each in found if not each.tuned.levels and (each.shared.matters or each.verdict == APPEARS)]
     section = Section([*(survival_sentence(view, task, each) for each in told), *_edge_findings(searches)])
     section.blocks += [
         Heading("Tuning", 3),
