@@ -144,7 +144,8 @@ def _panes(chart: Chart, groups: list[list[str]], looks: Looks) -> list[list[Pan
     for group in groups:
         beside, title = _beside(chart, group, groups, looks), _title(group, groups, looks)
         own = chart.limits([*group, beside])
-        limits = own if own.span < _LEAST_FILLED * common.span else common
+        # A small effect should look small.
+        limits = own if own.span < _LEAST_FILLED * common.span and not chart.marks_zero else common
         key = [(looks[label].key, looks[label].line) for label in group if looks[label].key]
         key += [(beside, _REFERENCE)] * bool(beside and not looks[beside].key)
         if bounds := chart.bounds_of(group):

@@ -11,7 +11,7 @@ from sb3_ablation.analysis.numbers import Estimate
 from sb3_ablation.report.canvas import BOUND_STYLE, Limits
 from sb3_ablation.report.document import Pane, Picture
 
-MOST_ROWS = 64
+MOST_ROWS = 60
 _MOST_DOTS = 100
 
 

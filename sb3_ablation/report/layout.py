@@ -113,7 +113,7 @@ class _Layout:
         self.has_numbers = any(not pane.rows for pane in panes)
         self.left = max([5.2 * self.has_numbers, *(_length(each) + 0.9 for each in self.names.values())])
         self.gap, least = (3.6, 10.5) if self.has_numbers else (2.2, 7.5)
-        room = width - self.left - (6.5 if any(pane.has_colour_bar for pane in panes) else 1.6) + self.gap
+        room = width - self.left - (7.8 if any(pane.has_colour_bar for pane in panes) else 1.6) + self.gap
         self.rows = [part for row in picture.panes for part in in_rows(row, max(int(room // (least + self.gap)), 1))]
         self.pane_width = room / max(map(len, self.rows)) - self.gap
         self.key = list({repr(each): each for pane in panes for each in pane.key}.values())
