@@ -58,5 +58,5 @@ def importable(key: str, function: Any) -> str:
     """A trial runs in another process, which finds a function or a class by its name."""
     module, name = getattr(function, "__module__", "__main__"), getattr(function, "__qualname__", "<")
     if module == "__main__" or "<" in name:
-        raise ValueError(f"{key}: a grid needs it at the top level of a module that can be imported, as module:name.")
+        raise ValueError(f"{key}: a grid needs it at the top level of a module, and not of the script or notebook.")
     return f"{module}:{name}"

@@ -1,5 +1,6 @@
 """The settings of one trial. Their defaults are frozen, as those in `switches.py` are."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -32,6 +33,10 @@ METRICS = (
 )
 # A list of `module:Class`, or of `module:Class: {arguments}`.
 Calls = Annotated[list[str | dict[str, dict[str, Data] | None]], BeforeValidator(lambda given: as_list(given or []))]
+
+
+def validation_interval(every: int | None, budget: float) -> int:
+    return every or math.ceil(budget / VALIDATIONS_BY_DEFAULT)
 
 
 def is_extra(column: str) -> bool:

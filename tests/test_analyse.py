@@ -60,18 +60,20 @@ def test_a_selection_a_reference_and_a_score_of_ones_own(results):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"variants": ["C=5"]}, "variants: these results have nothing called C=5. Did you mean C=50"),
+        ({"variants": ["C=5"]}, "variants: C=5 is not one of the names that it can take here. Did you mean C=50"),
         ({"variants": []}, "at least one"),
         ({"envs": "Cartpole"}, "Did you mean CartPole-v1"),
-        ({"reference": "double"}, "reference: these results have nothing called double"),
+        ({"reference": "double"}, "reference: double is not one of"),
         ({"score": "final_retrun"}, "Did you mean final_return"),
         ({"score": lambda run: run.validations["return"]}, "should return one number"),
         ({"score": "greedy_return", "steps": 100}, "no run on CartPole-v1 has greedy_return at this budget"),
         ({"steps": 201}, "has only 200"),
+        ({"steps": 19}, "was not validated by 19"),
+        ({"style": {"labels": {"C=1": False}}}, "Put it in quotes"),
         ({"steps": 0.5}, "whole number"),
         ({"steps": 9, "episodes": 9}, "one budget"),
         ({"margin": -1}, "margin: should be greater than 0"),
-        ({"style": {"labels": {"C=5": "x"}}}, "style: labels: these results have nothing called C=5"),
+        ({"style": {"labels": {"C=5": "x"}}}, "style: labels: C=5 is not one of"),
         ({"style": {"labels": {"C=1": "x", "C=50": "x"}}}, "two things would be called replay=on, x"),
         ({"style": {"colours": {"C=1": "bleu"}}}, "should be a colour"),
         ({"style": {"colours": {"C=1": None}}}, "put it in quotes"),
@@ -91,16 +93,20 @@ def test_a_smaller_budget_scores_as_a_shorter_run_does(in_this_process):
     cut, short = analyse("results/to 200", steps=120), analyse("results/to 120")
     columns = ["final_return", "area_under_curve", "training_return", "peak_q", "episodes_taken", "updates_taken"]
     pd.testing.assert_frame_equal(cut.scores[columns], short.scores[columns])
+    assert ("shapes of the weights", "8 x 4, 2 x 8", "all") in set(cut.tables["settings"].itertuples(False, None))
     assert cut.scores.greedy_return.isna().all() and "the first 120 steps" in cut.findings[0]
 
 
 def test_runs_that_validate_at_other_steps_are_cut_over_one_window():
     def run(settings, seed):
         each = round(1000 * settings.agent.tau)
-        return {"returns": np.arange(21) * each / 10, "steps_each": each}  # both earn a tenth of their steps
+        max_q = np.where(np.arange(21) * each > 2000, np.inf, 5)
+        return {"returns": np.arange(21) * each / 10, "steps_each": each, "max_q": max_q}  # a tenth of their steps
 
     results = made_up("results", grid_file(sweep={"tau": [0.1, 0.7]}), run, 1, episodes=100)
-    assert list(analyse(results, steps=2000).scores.final_return) == pytest.approx([180, 180])
+    analysis = analyse(results, steps=2000)
+    assert list(analysis.scores.final_return) == pytest.approx([180, 180]) and list(analysis.scores.peak_q) == [5, 5]
+    assert "the first 2,000 steps of each run, and interpolate" in analysis.methods
 
 
 def lines_of(figure):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from sb3_ablation import analyse, load_results
+from sb3_ablation import InputError, analyse, load_results
 from sb3_ablation.analysis.effects import gaps_between
 from sb3_ablation.report.document import in_rows, listed
 
@@ -46,7 +46,9 @@ def test_the_pooled_effect_is_a_paired_t_test_of_each_seeds_mean():
     assert first.startswith(
         "Over the 3 environments, switching from plain to mine raises the normalised final return by"
     )
-    assert re.search(r"differs between them: .* rises by .* on CartPole-v1 .* falls by .* on MountainCar-v0", first)
+    assert re.search(
+        r"differs between the environments: .* rises by .* on CartPole-v1 .* falls by .* on MountainCar-v0", first
+    )
     assert first.endswith("(200 steps, no tuning, 10 seeds).")
     assert any("from double to mine" in each for each in analysis.findings)
 
@@ -115,6 +117,63 @@ def test_any_grid_has_at_most_five_whole_sentences(tmp_path_factory, levels, oth
     for each in findings:
         assert re.fullmatch(r"(On|Over) .*\d \[.+, .+\].* \(100 episodes, no tuning, 5 seeds\)\.", each)
         assert ". " not in each and " more" not in each
+
+
+def test_environments_with_other_levels_are_not_pooled():
+    def run(settings, seed):
+        agent = settings.agent
+        if settings.env == "Acrobot-v1":
+            return {"returns": [-500, -300 + seed]} if agent.n_steps == 1 else None
+        return {"returns": [9, 250 + seed + (agent.tau == 1) * (200 if agent.n_steps == 1 else -200)]}
+
+    grid = grid_file(env=list(ENVS)[:2], sweep={"tau": [0.1, 1], "n_steps": [1, 3]})
+    analysis = analyse(made_up("results", grid, run, 6))
+    assert analysis.effects.query("env == 'pooled'").empty
+    told = " ".join(analysis.findings)
+    assert re.search(r"raises the final return by 200 .* at n_steps=1; and lowers it by 200 .* at n_steps=3", told)
+    assert "On Acrobot-v1 at n_steps=1, switching from tau=0.1" in told
+
+
+def test_a_level_at_which_the_variants_are_identical_is_not_averaged_in():
+    def run(settings, seed):
+        return {"returns": [9, 100 + seed + 150 * (settings.agent.batch_size == 32)]}
+
+    results = made_up("results", grid_file(sweep={"replay": [False, True], "batch_size": [16, 32]}), run, 6)
+    [told] = [each for each in analyse(results).findings if "to batch_size=32" in each]
+    assert told.startswith("On CartPole-v1 at replay=on, switching") and "by 150 [150, 150], from a mean of 102" in told
+
+
+def test_a_part_of_a_design_is_not_called_the_whole():
+    def run(settings, seed):
+        a, b, c = settings.agent.n_steps > 1, settings.agent.tau < 1, settings.agent.gamma < 0.9
+        return {"returns": [9, 100 + seed + 200 * a + 30 * b + 20 * c + 90 * a * b * c]}
+
+    components = {"a": {"n_steps": 2}, "b": {"tau": 0.5}, "c": {"gamma": 0.5}}
+    results = made_up(
+        "results", grid_file(components=components, design="factorial", sweep={"batch_size": [4, 8]}), run, 5
+    )
+    whole = analyse(results)
+    assert whole.compare("all", "base").estimate[0] == 340 and whole.compare("a", "b").estimate[0] == 170
+    assert whole.effects.set_index("contrast").estimate["a vs no a"] == pytest.approx(230)
+    assert "a raises the final return by 230 [230, 230] as its Shapley share" in whole.findings[1]
+    part = analyse(results, variants=["a", "all but c", "all but b", "all"])
+    assert not re.search("whole|Shapley|base", " ".join(part.findings))
+    assert set(part.effects.query("ours == 'b' and kind == 'at a level'")["at"]) == {
+        f"all but b, batch_size={each}" for each in (4, 8)
+    }
+
+
+def test_two_variants_that_differ_in_two_switches_are_compared():
+    results = made_up("results", "quick", lambda settings, seed: {"returns": [9, 100 + 70 * settings.agent.replay]}, 5)
+    [told] = analyse(results, variants=["replay=on, C=1", "replay=off, C=100"]).findings
+    assert "from “replay=on, C=1” to “replay=off, C=100” lowers the final return by 70.0" in told
+
+
+def test_the_order_turns_no_comparison_round_and_an_arm_is_not_compared_with_itself():
+    analysis = analyse(arms_on_envs([0.3, 0.3, 0.3]), style={"order": ["mine", "double", "plain"]})
+    assert list(analysis.effects.contrast.unique()) == ["mine vs plain", "double vs plain", "mine vs double"]
+    with pytest.raises(InputError, match="two different variants"):
+        analysis.compare("mine", "mine")
 
 
 def test_another_folder_is_compared_and_missing_runs_are_named_in_the_sentence():

@@ -46,8 +46,8 @@ def test_the_stored_grid_plans_the_same_trials(name, overrides):
     write("tuned.yml", "CartPole-v1: {n_timesteps: 300, policy: MlpPolicy, gamma: 0.5}")
     grid, store = load_grid(name, overrides), Store(Path("results"))
     Path("results/.partial").mkdir(parents=True)
-    store_recipe(store, grid, {})
     Path("tuned.yml").unlink()
+    store_recipe(store, grid, {})
     assert planned(load_grid("results/recipe/grid.yaml")) == planned(grid)
 
 
@@ -128,10 +128,21 @@ def test_a_coauthor_repeats_the_run_with_one_command(here, monkeypatch, in_this_
         repeat("sent")
 
 
+def test_a_listed_folder_is_taken_from_the_current_one(in_this_process):
+    write("maps/one.txt", "")
+    write_task("mine.py", "len(list(Path('maps').iterdir()))")
+    with apart_from_loaded_modules():
+        run_grid(grid_file(env="mine:Task-v0", steps=4, seeds=1), "results")
+    assert repeat("results").matches
+    write("maps/two.txt", "")
+    with pytest.raises(InputError, match="maps/"):
+        repeat("results")
+
+
 def test_a_changed_number_is_told_and_a_copy_cannot_pass_for_a_repeat(in_this_process):
     store = Store(run_grid(grid_file(), "results").folder)
     for out in ("results", shutil.copytree("results", "copy")):
-        with pytest.raises(InputError, match="holds other results"):
+        with pytest.raises(InputError, match="holds results already"):
             repeat("results", out)
     trial = load_results("results").variants[0].trials[2]
     trial.validations = trial.validations.copy()
@@ -141,6 +152,7 @@ def test_a_changed_number_is_told_and_a_copy_cannot_pass_for_a_repeat(in_this_pr
     found = repeat("results")
     assert (found.matches, found.identical, found.different) == (False, 2, 1)
     assert "the mean final return changes by -1.00" in str(found)
+    assert found.folder.name == "results-repeat-2"  # so every trial was trained again
     shutil.rmtree("results/recipe")
     with pytest.raises(InputError, match="has no recipe"):
         repeat("results")

@@ -14,6 +14,7 @@ from markdown_it import MarkdownIt
 
 from sb3_ablation import InputError, analyse, load_grid, load_model, load_results, write_report
 from sb3_ablation.analysis.comparisons import compare
+from sb3_ablation.analysis.numbers import Estimate
 from sb3_ablation.analysis.scores import peak_q
 from sb3_ablation.analysis.summaries import Summary
 from sb3_ablation.analysis.tasks import tasks_of
@@ -62,6 +63,11 @@ def test_users_text_stays_text_and_tables_are_reproducible():
             or path.with_suffix({".png": ".pdf", ".csv": ".tex"}[path.suffix]).exists()
         )
     assert Path("second/figures/mine.png").exists() and not Path("second/figures/old.png").exists()
+
+
+def test_latex_has_real_minus_signs_and_greek_letters():
+    latex = formats.as_latex(Table("name", "caption", [{"Arm": "Q(λ)-1 Σ", "Score": Estimate(-1, -2e-4, 3)}]))
+    assert r"Q($\lambda$)-1 $\Sigma$ & $-$1.00 {[}$-$2.00e-04, 3.00{]}" in latex
 
 
 @given(st.text("ab1 _*`~[]()<>|\\&#$!:;-", min_size=1).filter(str.strip))
@@ -215,7 +221,7 @@ def test_no_effect_is_not_claimed_from_an_average_that_a_dead_level_dilutes():
 )
 def test_a_floor_or_a_ceiling_is_named(final, words):
     results = made_up("results", grid_file(sweep={"tau": [0.1, 1]}), lambda *_: {"returns": [9, final]}, 5)
-    assert f"tau=1 leaves the final return {words}" in findings(results)
+    assert words in findings(results)
 
 
 def test_the_best_arm_leads_whatever_its_target():

@@ -152,7 +152,7 @@ def report_of(pay, **changes):
 def test_the_verdict(effect, verdict):
     report = report_of(f"4 * b if a == 0 else {effect} * b - abs(a - 2)")[1]
     told = f"{verdict} {'with ' * (effect != 4)}tuning: it changes the final return by 4.0"
-    assert told in report.replace("3.99", "4.0") and "edge of its range" not in report
+    assert told in report.replace("3.99", "4.0") and "edge of its search" not in report
 
 
 def test_an_effect_that_only_tuning_brings_out():

@@ -1,6 +1,5 @@
 """The callback that measures a DQN while it learns."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -20,7 +19,7 @@ from sb3_ablation.envs import minatar_games
 from sb3_ablation.envs.spaces import as_observation
 from sb3_ablation.envs.wrapping import TaskRewards, copies_in
 from sb3_ablation.errors import InputError
-from sb3_ablation.settings import VALIDATIONS_BY_DEFAULT, ValidationSettings
+from sb3_ablation.settings import ValidationSettings, validation_interval
 
 
 def weights_of(model: DQN) -> dict[str, np.ndarray]:
@@ -117,7 +116,7 @@ class ValidationCallback(PausingCallback):
         self._unit = self._asked_unit or budget_unit
         if self.settings.every is None and self._unit != budget_unit:
             raise InputError(f"every: give it, since the budget is not in {self._unit}.")
-        self._every = self.settings.every or math.ceil(budget / VALIDATIONS_BY_DEFAULT)
+        self._every = validation_interval(self.settings.every, budget)
         self._seed = np.random.SeedSequence().entropy if self.model.seed is None else self.model.seed
         self._due = 0
         step = self.model.num_timesteps

@@ -37,7 +37,9 @@ def unequal_sides(weights: Weights) -> dict[str, tuple[float, float]]:
     """The mean over each side's variants of their median steps and updates, if the sides differ in them."""
     found = {}
     for unit in ("steps", "updates"):
-        medians = {each: np.median([trial.totals.get(unit, 0) for trial in each.trials]) for each in weights}
+        if not all(unit in each.trials[0].totals for each in weights):  # imported runs do not count their updates
+            continue
+        medians = {each: np.median([trial.totals[unit] for trial in each.trials]) for each in weights}
         ours, theirs = (
             float(np.mean([medians[each] for each in weights if sign * weights[each] > 0])) for sign in (1, -1)
         )

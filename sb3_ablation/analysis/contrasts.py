@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from types import MappingProxyType
@@ -24,6 +24,8 @@ class Naming(NamedTuple):
     labels: Labels = NO_LABELS
     # By folder and switch, the level that its others are compared with, if that is not its first.
     references: Mapping[str, Mapping[str, str]] = MappingProxyType({})
+    # Each switch's levels in the order of the stored grids, before any selection or style.
+    stored: Mapping[str, Sequence[str]] = MappingProxyType({})
 
 
 _AS_IN_THE_GRID = Naming()
@@ -39,7 +41,7 @@ class Contrast:
     switch: str = ""
     # The same contrast at each level of the other switches, which `weights` averages over; empty if there are none.
     levels: dict[str, Weights] = field(default_factory=dict)
-    level: str = ""  # which of those levels this contrast is at, if it is one of them
+    level: str = ""  # the level of the other switches that it is at, if it is at only one
     is_shapley_share: bool = False
 
     @property
@@ -56,17 +58,20 @@ def combined(*terms: tuple[Mapping[VariantRuns, Any], Any]) -> dict[VariantRuns,
     return {variant: float(weight) for variant, weight in summed.items()}
 
 
-def _summed(terms: list[tuple[VariantRuns, Any]]) -> Weights:
-    weights = combined(*(({variant: 1}, weight) for variant, weight in terms))
-    return {variant: weight for variant, weight in weights.items() if weight}  # identical variants cancel
+def _summed(terms: list[tuple[VariantRuns, Any]]) -> dict[VariantRuns, float]:
+    return combined(*(({variant: 1}, weight) for variant, weight in terms))
+
+
+Levels = tuple[str, ...]
+_Context = tuple[str, frozenset[str]]  # the name of the other switches' levels, and the components that are on
 
 
 class _Side(NamedTuple):
-    """Two levels of one switch."""
+    """Two levels of one switch; or two sets, if the switches are all the components."""
 
-    switch: str
-    ours: str
-    theirs: str
+    switches: tuple[str, ...]
+    ours: Levels
+    theirs: Levels
 
 
 class Design:
@@ -76,46 +81,45 @@ class Design:
         filled = [(cell, each) for each in variants for cell in each.cells.get(folder, ())]
         self._cells = [({switch: show(value) for switch, value in cell.items()}, cell, each) for cell, each in filled]
         self._labels, self._references = naming.labels, naming.references.get(folder, {})
-        self.values: dict[str, dict[str, Any]] = defaultdict(dict)  # by switch, and by level as it is shown
+        self._values: dict[str, dict[str, Any]] = defaultdict(dict)  # by switch, and by level as it is shown
         for shown, cell, _ in self._cells:
             for switch, level in shown.items():
-                self.values[switch][level] = cell[switch]
-        self._components = [each for each in self.values if each.startswith(COMPONENT) and len(self.values[each]) > 1]
-        self._tables: dict[tuple[str, ...], Any] = {}
+                self._values[switch][level] = cell[switch]
+        self._stored = {switch: list(naming.stored.get(switch, levels)) for switch, levels in self._values.items()}
+        self._components = tuple(each for each in self._values if each.startswith(COMPONENT))
+        self._tables: dict[tuple[str, ...], dict[Levels, dict[_Context, VariantRuns]]] = {}
 
-    def named(self, switch: str, level: str) -> str:
-        name = level_name(switch, self.values[switch][level], self._labels)
-        return f"no {name}" if switch.startswith(COMPONENT) and level == "off" else name
+    def _named(self, switches: tuple[str, ...], levels: Levels, labels: Labels) -> str:
+        cell = {switch: self._values[switch][level] for switch, level in zip(switches, levels, strict=True)}
+        if len(cell) > 1 or switches[0] not in self._components:
+            return name_of(cell, labels)
+        return "no " * (levels[0] == "off") + level_name(switches[0], True, labels)
 
-    def _reference(self, switch: str) -> str:
-        wanted = "off" if switch.startswith(COMPONENT) else self._references.get(switch)
-        return wanted if wanted in self.values[switch] else next(iter(self.values[switch]))
+    def _names(self, side: _Side) -> tuple[str, str, str]:
+        """Of the contrast, and of its two ends."""
+        ours, theirs = (self._named(side.switches, each, self._labels) for each in (side.ours, side.theirs))
+        is_alike = theirs == ours.removesuffix(side.ours[0]) + side.theirs[0]
+        return f"{ours} vs {side.theirs[0] if is_alike else theirs}", ours, theirs
 
-    def _name(self, side: _Side) -> str:
-        ours, theirs = self.named(side.switch, side.ours), self.named(side.switch, side.theirs)
-        shared = ours.removesuffix(side.ours)
-        return f"{ours} vs {side.theirs if theirs == shared + side.theirs else theirs}"
+    def _context(self, cell: Mapping[str, Any], switches: tuple[str, ...]) -> _Context:
+        """A component's is the set to which it is added."""
+        others = {key: value for key, value in cell.items() if key not in switches and len(self._stored[key]) > 1}
+        if len(self._components) == 1 or not set(self._components) <= set(switches):
+            others = {each: each not in switches and cell[each] for each in self._components} | others
+        return name_of(others, self._labels) if others else "", frozenset(filter(others.get, self._components))
 
-    def _context(self, cell: Mapping[str, Any], switches: tuple[str, ...]) -> tuple[str, int]:
-        """The name of the other switches' levels, and how many other components are on."""
-        others = {key: value for key, value in cell.items() if key not in switches and len(self.values[key]) > 1}
-        having = sum(bool(others.get(each)) for each in self._components)
-        if having and having == len(self._components) - 1 and set(switches) & set(self._components):
-            others |= {each: False for each in switches if each in self._components}  # "all but this one"
-        return name_of(others, self._labels) if others else "", having
-
-    def _table(self, switches: tuple[str, ...]) -> dict[tuple[str, ...], dict[tuple[str, int], VariantRuns]]:
+    def _table(self, switches: tuple[str, ...]) -> dict[Levels, dict[_Context, VariantRuns]]:
         if switches not in self._tables:
-            self._tables[switches] = defaultdict(dict)
+            table = self._tables[switches] = defaultdict[Levels, dict[_Context, VariantRuns]](dict)
             for shown, cell, variant in self._cells:
-                self._tables[switches][tuple(map(shown.get, switches))][self._context(cell, switches)] = variant
+                table[tuple(shown[each] for each in switches)][self._context(cell, switches)] = variant
         return self._tables[switches]
 
-    def contrast(self, kind: str, *sides: _Side) -> Contrast | None:
-        """Averaged over the other switches. A component's contexts count as they do in its Shapley share."""
-        at, first = self._table(tuple(side.switch for side in sides)), sides[0]
+    def _contrast(self, kind: str, *sides: _Side) -> Contrast | None:
+        """Averaged over the other switches. In a whole factorial, a component's is its Shapley share."""
+        at, switches = self._table(sum((side.switches for side in sides), ())), sides[0].switches
         corners = {
-            tuple(level for level, _ in corner): math.prod(sign for _, sign in corner)
+            sum((levels for levels, _ in corner), ()): math.prod(sign for _, sign in corner)
             for corner in itertools.product(*(((side.ours, 1), (side.theirs, -1)) for side in sides))
         }
         terms = {
@@ -123,45 +127,51 @@ class Design:
             for context in at[next(iter(corners))]
             if all(context in at[corner] for corner in corners)
         }
-        others = len(self._components) - 1 if len(sides) == 1 and first.switch in self._components else None
-        shares = {each: Fraction(1, 1 if others is None else math.comb(others, each[1])) for each in terms}
+        others, sets = len(self._components) - 1, Counter(having for _, having in terms)
+        is_share = len(sides) == len(switches) == 1 and switches[0] in self._components and others > 1
+        is_share = is_share and len(sets) == 2**others and len(set(sets.values())) == 1
+        shares = {each: Fraction(1, math.comb(others, len(each[1])) if is_share else 1) for each in terms}
         total = sum(shares.values())
-        weights = _summed([(variant, sign * shares[each] / total) for each in terms for variant, sign in terms[each]])
-        if not weights:
-            return None
-        levels = {name: each for (name, _), term in terms.items() if len(terms) > 1 and (each := _summed(term))}
+        summed = _summed([(variant, sign * shares[each] / total) for each in terms for variant, sign in terms[each]])
+        if not (weights := {variant: weight for variant, weight in summed.items() if weight}):
+            return None  # identical variants cancel
+        levels: dict[str, Weights] = {name: _summed(term) for (name, _), term in terms.items()}
+        levels, level = (levels, "") if len(levels) > 1 else ({}, next(iter(levels)))
         if len(sides) > 1:
-            return Contrast(" x ".join(f"({self._name(side)})" for side in sides), weights, kind, levels=levels)
-        names = self.named(first.switch, first.ours), self.named(first.switch, first.theirs)
-        is_share = bool(others) and len({having for _, having in terms}) == len(self._components) > 2
-        return Contrast(self._name(first), weights, kind, *names, first.switch, levels, is_shapley_share=is_share)
+            return Contrast(" x ".join(f"({self._names(side)[0]})" for side in sides), weights, kind, levels=levels)
+        name, ours, theirs = self._names(sides[0])
+        switch = switches[0] if len(switches) == 1 else COMPONENT
+        return Contrast(name, weights, kind, ours, theirs, switch, levels, level, is_share)
 
-    def between(self, switch: str, ours: str, theirs: str) -> Contrast | None:
-        return self.contrast(PAIR, _Side(switch, ours, theirs))
+    def between(self, ours: str, theirs: str) -> Contrast | None:
+        """Two levels of one switch, or two sets of components, by their names without any labels."""
+        for switches in (self._components, *((each,) for each in self._values)):
+            named = {self._named(switches, each, NO_LABELS): each for each in self._filled(switches)}
+            if ours in named and theirs in named and ours != theirs:
+                return self._contrast(PAIR, _Side(switches, named[ours], named[theirs]))
+        return None
 
-    def _whole(self) -> Contrast | None:
-        """Every component against none."""
-        at = self._table(tuple(self._components))
-        whole, base = (at[(level,) * len(self._components)] for level in ("on", "off"))
-        terms = {name: [(whole[name, 0], 1), (base[name, 0], -1)] for name, _ in whole.keys() & base.keys()}
-        weights = _summed([(variant, Fraction(sign, len(terms))) for each in terms.values() for variant, sign in each])
-        levels = {name: _summed(terms[name]) for name, _ in whole if name in terms and len(terms) > 1}
-        ours, theirs = (self._labels.get(each, each) for each in ("all", "base"))
-        return Contrast(f"{ours} vs {theirs}", weights, MAIN, ours, theirs, COMPONENT, levels) if weights else None
+    def _filled(self, switches: tuple[str, ...]) -> list[Levels]:
+        return [levels for levels, contexts in self._table(switches).items() if contexts] if switches else []
+
+    def _sides(self, switch: str) -> list[_Side]:
+        levels = self._values[switch]
+        wanted = "off" if switch in self._components else self._references.get(switch)
+        reference = wanted if wanted in levels else next(iter(levels))
+        return [_Side((switch,), (level,), (reference,)) for level in levels if level != reference]
 
     def contrasts(self) -> Iterator[Contrast | None]:
-        sides = {
-            switch: [_Side(switch, level, reference) for level in levels if level != reference]
-            for switch, levels in self.values.items()
-            if (reference := self._reference(switch)) is not None
-        }
-        if len(self._components) > 1:
-            yield self._whole()
-        yield from (self.contrast(MAIN, side) for each in sides.values() for side in each)
+        sides, count = {switch: self._sides(switch) for switch in self._values}, len(self._components)
+        if count > 1:
+            yield self._contrast(MAIN, _Side(self._components, ("on",) * count, ("off",) * count))
+        yield from (self._contrast(MAIN, side) for each in sides.values() for side in each)
         if len(arms := [side.ours for side in sides.get("variant", ())]) < MOST_PAIRED_ARMS:
-            yield from (self.between("variant", ours, theirs) for theirs, ours in itertools.combinations(arms, 2))
+            # The grid lists its baselines first, so each arm is set against the earlier ones.
+            arms.sort(key=lambda arm: self._stored["variant"].index(arm[0]))
+            for theirs, ours in itertools.combinations(arms, 2):
+                yield self._contrast(PAIR, _Side(("variant",), ours, theirs))
         for first, second in itertools.combinations(sides.values(), 2):
-            yield from (self.contrast(INTERACTION, *each) for each in itertools.product(first, second))
+            yield from (self._contrast(INTERACTION, *each) for each in itertools.product(first, second))
 
 
 def designs_of(variants: list[VariantRuns], naming: Naming) -> dict[str, Design]:
@@ -191,7 +201,7 @@ def at_levels(main: Contrast) -> list[Contrast]:
             is_shapley_share=False,
         )
         for name, weights in main.levels.items()
-        if main.kind != INTERACTION and weights and (not main.is_of_component or is_an_end(weights))
+        if main.kind != INTERACTION and any(weights.values()) and (not main.is_of_component or is_an_end(weights))
     ]
 
 
@@ -200,7 +210,7 @@ def contrasts(
     naming: Naming = _AS_IN_THE_GRID,
     reference: VariantRuns | None = None,
 ) -> list[Contrast]:
-    """Those within each grid, each followed by itself at each level; then other grids' variants against `reference`."""
+    """Those within each grid, each followed by itself at each level; then any other variant against `reference`."""
     distinct: dict[frozenset[tuple[VariantRuns, float]], tuple[str, Contrast]] = {}
     for folder, design in designs_of(variants, naming).items():
         for contrast in filter(None, design.contrasts()):
@@ -208,7 +218,7 @@ def contrasts(
     found = [each for _, each in distinct.values()]
     if len({folder for folder, _ in distinct.values()}) > 1:
         found = [
-            replace(each, name=f"{each.name} in {folder}", ours=f"{each.ours} in {folder}")
+            replace(each, name=f"{each.name} in {folder}", theirs=f"{each.theirs} in {folder}")
             for folder, each in distinct.values()
         ]
     split = [at_levels(each) for each in found]
@@ -216,9 +226,10 @@ def contrasts(
         found = [each for main, levels in zip(found, split, strict=True) for each in (main, *levels)]
     if reference is not None:
         grids = {folder for folder, cells in reference.cells.items() if cells}
+        compared = {variant for each in found for variant in each.weights}
         found += [
             between_variants(each, reference)
             for each in variants
-            if each is not reference and grids.isdisjoint(each.cells)
+            if each is not reference and (grids.isdisjoint(each.cells) or each not in compared)
         ]
     return found

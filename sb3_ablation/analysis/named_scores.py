@@ -1,5 +1,6 @@
 """The scores that a search, a report and a table of runs know by name, and the user's own."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -146,14 +147,15 @@ def _frame(records: np.ndarray) -> "pd.DataFrame":
 
 
 def own_score(function: Callable[[Run], float]) -> Score:
-    name = getattr(function, "__name__", "").replace("<lambda>", "") or "score"
+    name = getattr(function, "__name__", "").replace("<lambda>", "") or "own_score"
     values: dict[str, float] = {}
 
     def of(trial: Trial) -> float:
         if trial.id not in values:
             if not isinstance(value := function(Run(trial)), Real | np.bool_):
-                raise InputError(f"score: {name} should return one number (got a {type(value).__name__}).")
+                raise InputError(f"score: your function should return one number (got a {type(value).__name__}).")
             values[trial.id] = float(value)
         return values[trial.id]
 
-    return Score(name, name.replace("_", " "), f"the value of the function {name}", of)
+    about = (inspect.getdoc(function) or "").partition("\n")[0].rstrip(".") if inspect.isfunction(function) else ""
+    return Score(name, name.replace("_", " "), about[:1].lower() + about[1:] or "a function of our own", of)

@@ -1,7 +1,7 @@
 """An effect over several environments, and whether it is the same on all of them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from sb3_ablation.analysis.effects import (
     sample_sizes,
 )
 from sb3_ablation.analysis.inference import holm
-from sb3_ablation.analysis.numbers import LEVEL
+from sb3_ablation.analysis.numbers import LEVEL, Estimate
 from sb3_ablation.analysis.tasks import Scale, Task
 from sb3_ablation.results.runs import VariantRuns
 
@@ -31,7 +31,7 @@ class PooledEffect(Effect):
 
     members: dict[Task, Effect] = field(default_factory=dict)
     differs_p_value: float = math.nan  # after Holm's correction
-    gaps_are_within_margin: bool = False
+    gaps: list[Estimate] = field(default_factory=list)  # between every two environments
 
     @property
     def is_negligible(self) -> bool:
@@ -45,7 +45,7 @@ class PooledEffect(Effect):
 
     @property
     def sameness(self) -> str:
-        if self.gaps_are_within_margin:
+        if all(map(self.is_inside_margin, self.gaps)):
             return ALIKE
         return DIFFERS if self.differs_p_value < 1 - LEVEL else INCONCLUSIVE
 
@@ -57,13 +57,17 @@ def pooled_margin(margins: Sequence[tuple[Scale, float | None]]) -> float | None
 
 def _is_same_contrast(first: Effect, second: Effect) -> bool:
     ours, theirs = first.contrast.weights, second.contrast.weights
-    return all(any(each.is_same_method(other) for other in theirs) for each in ours)
+    at_same_levels = (first.contrast.level, first.contrast.levels.keys()) == (
+        second.contrast.level,
+        second.contrast.levels.keys(),
+    )
+    return at_same_levels and all(any(each.is_same_method(other) for other in theirs) for each in ours)
 
 
 def _pooled(members: dict[Task, Effect], scores: Mapping[VariantRuns, BySeed], margin: float | None) -> PooledEffect:
     parts = [each.contrast.weights for each in members.values()]
     weights = combined(*((each, 1 / len(parts)) for each in parts))
-    apart, differs_p_value = gaps_between(parts, scores)
+    gaps, differs_p_value = gaps_between(parts, scores)
     return PooledEffect(
         replace(next(iter(members.values())).contrast, weights=weights, levels={}),
         *sample_sizes(weights, scores),
@@ -71,7 +75,7 @@ def _pooled(members: dict[Task, Effect], scores: Mapping[VariantRuns, BySeed], m
         margin=margin,
         members=members,
         differs_p_value=differs_p_value,
-        gaps_are_within_margin=margin is not None and all(-margin < each.low and each.high < margin for each in apart),
+        gaps=gaps,
     )
 
 
@@ -101,3 +105,7 @@ def pooled_effects(
         for effect, p_value in zip(family, holm([each.differs_p_value for each in family]), strict=True):
             effect.differs_p_value = float(p_value)
     return pooled
+
+
+def on_each_task(effects: Iterable[Effect]) -> list[Effect]:
+    return [one for each in effects for one in (each.members.values() if isinstance(each, PooledEffect) else [each])]

@@ -1,6 +1,7 @@
 """One number from one run. NaN means that it was not measured; a Q that is not finite scores infinity."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -53,8 +54,15 @@ def untrained_return(trial: Trial) -> float:
     return mean(column(trial.validations, "return")[:1][column(trial.validations, "step")[:1] == 0])
 
 
+@dataclass(repr=False)
+class Interpolated(Trial):
+    """A run that was cut short where its validations cannot be set beside the others'."""
+
+    final_return: float = math.nan
+
+
 def final_return(trial: Trial) -> float:
-    return final(trial, "return")
+    return trial.final_return if isinstance(trial, Interpolated) else final(trial, "return")
 
 
 def q_readings(trial: Trial) -> np.ndarray:

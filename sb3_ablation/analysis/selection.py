@@ -27,12 +27,21 @@ def named(variants: list[VariantRuns], names: Names, style: Style, key: str) -> 
     return [each for each in variants if not known[each].isdisjoint(wanted)]
 
 
+def _as_named(variant: VariantRuns, names: list[str]) -> VariantRuns:
+    """Of the cells that an identical variant fills, it keeps those that were asked for."""
+    cells = {
+        folder: [cell for cell in each if {name_of(cell), *levels_of(cell).values()}.intersection(names)] or each
+        for folder, each in variant.cells.items()
+    }
+    return replace(variant, cells=cells)
+
+
 def chosen(variants: list[VariantRuns], names: Names, envs: Names, style: Style) -> list[VariantRuns]:
     if envs is not None:
         refuse_unknown("envs", wanted := own_names(envs, style), {each.env for each in variants})
         variants = [each for each in variants if each.env in wanted]
     if names is not None:
-        variants = named(variants, names, style, "variants")
+        variants = [_as_named(each, own_names(names, style)) for each in named(variants, names, style, "variants")]
     if not variants and (names, envs) != (None, None):
         raise InputError("variants, envs: name at least one.")
     return variants
@@ -43,7 +52,7 @@ def label_of(variant: VariantRuns, style: Style) -> str:
     if variant.label in style.labels or not variant.cell:
         return style.labels.get(variant.label, variant.label)
     before, _, after = variant.label.rpartition(first)  # its folder, and how many are identical
-    return before + style.labels.get(first, name_of(variant.cell, style.labels)) + after
+    return before + style.labels.get(name_of(variant.cell), name_of(variant.cell, style.labels)) + after
 
 
 def styled(variants: list[VariantRuns], style: Style) -> dict[VariantRuns, VariantRuns]:

@@ -82,6 +82,7 @@ def _beyond(variant: VariantRuns, key: str, edge: Any, other_end: Any) -> float 
         value = round(value) if isinstance(edge, int) else float(f"{value:.3g}")
         if (
             value != edge
+            and value * edge >= 0  # a weight or a rate seldom makes sense with the other sign
             and low - 1e-3 * abs(low) <= value <= high + 1e-3 * abs(high)
             and _is_allowed(variant, key, value)
         ):
@@ -102,7 +103,11 @@ def _edges(variant: VariantRuns, search: SearchRuns, means: np.ndarray) -> Itera
             side, inner, other_end = (
                 ("lowest", tried[1], tried[-1]) if best == tried[0] else ("highest", tried[-2], tried[0])
             )
-            if (far := _beyond(variant, key, best, other_end)) is not None:
+            # A sample of a range may have left room inside it.
+            end = (
+                search.over[key]["low" if side == "lowest" else "high"] if isinstance(search.over[key], dict) else best
+            )
+            if (far := end if end != best else _beyond(variant, key, best, other_end)) is not None:
                 yield Edge(key, side, (min(inner, far), max(inner, far)))
 
 

@@ -5,31 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from sb3_ablation.analysis.scores import LAST_VALIDATIONS
+from sb3_ablation.analysis.scores import LAST_VALIDATIONS, Interpolated, column, mean
 from sb3_ablation.errors import InputError
 from sb3_ablation.results.format import Trial
 from sb3_ablation.results.runs import VariantRuns
 from sb3_ablation.settings import VALIDATIONS_BY_DEFAULT
 
 
-def _evenly_ending(records: np.ndarray, column: str, budget: int) -> np.ndarray:
-    """The last validations are interpolated at the same places for every run.
-
-    Runs that validate by another unit have them at different places, and would be scored over different windows.
-    """
-    places = budget * (1 - np.arange(LAST_VALIDATIONS)[::-1] / VALIDATIONS_BY_DEFAULT)
-    ending = np.zeros(LAST_VALIDATIONS, records.dtype)
-    with np.errstate(invalid="ignore"):
-        for name in records.dtype.names or ():
-            values = np.interp(places, records[column], records[name])
-            ending[name] = values.round() if records.dtype[name].kind == "i" else values
-    return np.concatenate([records[records[column] < places[0]], ending])
-
-
 def _shortened(trial: Trial, unit: str, budget: int, interpolates: bool) -> Trial:
-    column, records = unit.removesuffix("s"), trial.validations
-    if len(records) and column in (records.dtype.names or ()):
-        records = _evenly_ending(records, column, budget) if interpolates else records[records[column] <= budget]
+    positions = column(trial.validations, unit.removesuffix("s"))
+    records = trial.validations[positions <= budget] if len(positions) else trial.validations
     training = trial.training[:budget] if unit == "episodes" else trial.training[trial.training["step"] <= budget]
     totals = {"episodes": len(training), "steps": budget if unit == "steps" else int(training["step"][-1:].sum())}
     if "updates" in trial.totals and len(trial.validations):
@@ -37,15 +22,22 @@ def _shortened(trial: Trial, unit: str, budget: int, interpolates: bool) -> Tria
     # The saved agents are those of the whole run.
     evaluations = trial.evaluations[: 0 if trial.totals[unit] > budget else None]
     settings = trial.settings | {"episodes": None, "steps": None, unit: budget}
-    return replace(
+    cut = replace(
         trial, validations=records, training=training, totals=totals, evaluations=evaluations, settings=settings
+    )
+    if not interpolates or not len(positions):
+        return cut
+    places = budget * (1 - np.arange(LAST_VALIDATIONS) / VALIDATIONS_BY_DEFAULT)
+    return Interpolated(
+        **vars(cut), final_return=mean(np.interp(places, positions, column(trial.validations, "return")))
     )
 
 
-def _schedule(variant: VariantRuns, unit: str) -> float | None:
-    """How often it validates, if that is by this unit."""
-    budget = variant.settings.get(unit)
-    return budget and (variant.settings["validation"].get("every") or budget / VALIDATIONS_BY_DEFAULT)
+def uneven_envs(variants: list[VariantRuns], unit: str) -> set[str]:
+    """Those whose runs validate at different places, so that their last five would span different windows."""
+    schedules = {(each.env, each.validation_interval if each.settings.get(unit) else None) for each in variants}
+    counts = Counter(env for env, _ in schedules)
+    return {env for env, every in schedules if counts[env] > 1 or not every}
 
 
 def shortened(variants: list[VariantRuns], unit: str, budget: int) -> list[VariantRuns]:
@@ -59,10 +51,14 @@ def shortened(variants: list[VariantRuns], unit: str, budget: int) -> list[Varia
                 f"{unit}: a run of {each.label} on {each.env} has only {most:,}. Choose a smaller budget, or leave "
                 "that variant or environment out."
             )
-
-    schedules = {(each.env, _schedule(each, unit)) for each in variants}
-    counts = Counter(env for env, _ in schedules)
-    uneven = {env for env, every in schedules if counts[env] > 1 or not every or budget % every}
+        if any(
+            len(positions := column(trial.validations, unit[:-1])) and not any((positions > 0) & (positions <= budget))
+            for trial in each.trials
+        ):
+            raise InputError(
+                f"{unit}: a run of {each.label} on {each.env} was not validated by {budget:,}. Raise the budget."
+            )
+    uneven = uneven_envs(variants, unit)
 
     def cut(variant: VariantRuns) -> VariantRuns:
         trials = [_shortened(trial, unit, budget, variant.env in uneven) for trial in variant.trials]

@@ -22,6 +22,8 @@ GivenStyle = Mapping[str, Any] | str | PathLike[str] | None
 
 def _as_text(value: Any) -> Any:
     """A label such as 2019 is text, whatever YAML makes of it."""
+    if isinstance(value, bool):
+        raise ValueError("reads as on or off. Put it in quotes")
     if value is None or not str(value).strip():
         raise ValueError("is empty. In YAML a # starts a comment, so put it in quotes")
     return show(value) if isinstance(value, int | float) else value
@@ -60,8 +62,10 @@ def refuse_unknown(key: str, names: Iterable[str], known: Iterable[str]) -> None
     known = sorted(known)
     for name in names:
         if name not in known:
-            choice = f" They have: {'; '.join(known)}." if len(known) <= 40 else ""
-            raise InputError(f"{key}: these results have nothing called {name}.{suggestion(name, known)}{choice}")
+            choice = f" They are: {'; '.join(known)}." if len(known) <= 40 else ""
+            raise InputError(
+                f"{key}: {name} is not one of the names that it can take here.{suggestion(name, known)}{choice}"
+            )
 
 
 def style_for(results: Results, given: GivenStyle) -> Style:
@@ -73,6 +77,7 @@ def style_for(results: Results, given: GivenStyle) -> Style:
     cells = [pair for variant in results.variants for pair in variant.cell.items()]
     variants = {name for each in results.variants for name in names_of(each)} | {level_name(*each) for each in cells}
     envs, switches = {each.env for each in results.variants}, {short_name(key) for key, _ in cells if key != "variant"}
+    switches |= {short_name(key) for each in results.variants if each.search for key in each.search.over}
     merged: dict[str, Any] = {}
     for where, content in layers:
         try:

@@ -24,11 +24,12 @@ class Aggregates:
 
 
 def aggregates(tasks: list[np.ndarray], normalised: list[np.ndarray]) -> Aggregates:
+    gap = estimate(normalised, optimality_gap)
     return Aggregates(
         estimate(tasks),
         estimate(tasks, task_mean),
         estimate(tasks, pooled_median),
-        estimate(normalised, optimality_gap),
+        gap._replace(low=float(np.maximum(gap.low, 0))),
     )
 
 

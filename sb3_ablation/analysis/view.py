@@ -18,7 +18,6 @@ from sb3_ablation.analysis.survival import Survival, survivals
 from sb3_ablation.analysis.tasks import Scale, Task, scores_of, tasks_of
 from sb3_ablation.errors import InputError
 from sb3_ablation.grids.schema import AnalysisSettings
-from sb3_ablation.grids.variants import level_name
 from sb3_ablation.plain_data import show
 from sb3_ablation.results.loading import Results
 from sb3_ablation.results.runs import VariantRuns
@@ -62,7 +61,7 @@ class View:
             folder: cells[0] for each in reversed([*named, *chosen]) for folder, cells in each.cells.items() if cells
         }
         levels = {folder: {switch: show(value) for switch, value in cell.items()} for folder, cell in firsts.items()}
-        self.naming = Naming(self.style.labels, levels)
+        self.naming = Naming(self.style.labels, levels, _stored_levels(results))
         self.tasks = tasks_of(self.results, self.style.labels)
         self._margin = AnalysisSettings.parse({"margin": margin}).margin
         self._own = own_score(score) if callable(score) else None
@@ -73,7 +72,7 @@ class View:
         self._pooled: dict[str, list[list[PooledEffect]]] = {}
         for task in self.tasks:
             values = np.concatenate([scores_of(each, self.score_on(task).of) for each in task.variants])
-            if score is not None and np.isnan(values).all():
+            if (score is not None or self.budget) and np.isnan(values).all():
                 raise InputError(
                     f"score: no run on {task.title} has {self.score_name}" + " at this budget" * bool(self.budget) + "."
                 )
@@ -153,10 +152,8 @@ class View:
 
     def _between(self, task: Task, ours: str, theirs: str) -> Contrast | None:
         for design in designs_of(task.variants, self.naming).values():
-            for switch, values in design.values.items():
-                levels = {level_name(switch, value): level for level, value in values.items()}
-                if len(levels) > 1 and ours in levels and theirs in levels:
-                    return design.between(switch, levels[ours], levels[theirs])
+            if found := design.between(ours, theirs):
+                return found
         sides = [
             [each for each in task.variants if name in (each.label, self.originals[each].label, *each.entry.names)]
             for name in (ours, theirs)
@@ -175,8 +172,18 @@ class View:
             found += [(None, _as_in(each, self.pooled(group))) for each in self._pool(effects)]
             found += [(task, _as_in(each, self.effects_on(task))) for task, [each] in effects.items()]
         if not found:
-            raise InputError(f"compare: {ours} and {theirs} should be two variants, or two levels of one switch.")
+            raise InputError(
+                f"compare: {ours} and {theirs} should be two different variants, or two levels of one switch."
+            )
         return found
+
+
+def _stored_levels(results: Results) -> dict[str, list[str]]:
+    levels: dict[str, dict[str, None]] = {}
+    for cell in (cell for manifest in results.manifests for entry in manifest.variants for cell in entry.cells):
+        for switch, value in cell.items():
+            levels.setdefault(switch, {})[show(value)] = None
+    return {switch: list(each) for switch, each in levels.items()}
 
 
 def _as_in(effect: Effect, family: "list[Effect] | list[PooledEffect]") -> Effect:

@@ -36,6 +36,7 @@ class Grid:
     content: dict[str, Any]  # a grid file that gives the same trials, and needs no other grid
     tuning: Tuning
     search_seeds: list[int]  # empty if nothing is tuned
+    zoo_file: bytes | None = None  # the one that `agent_from` names, as it was read
 
     def __repr__(self) -> str:
         return f"<Grid {self.name}; variants: {len(self.variants):,}, seeds: {len(self.seeds):,}>"
@@ -172,7 +173,8 @@ def load_grid(
         given, name = _read(path := locate(str(grid))), path.stem
     content, last = _apply(given, overrides)
     overridden = {key.removeprefix("analysis.") for key in overrides if key.startswith("analysis.")}
-    if (overridden := overridden | set(overrides.get("analysis") or ())) and "env" in content:
+    overridden |= set(overrides["analysis"] if isinstance(overrides.get("analysis"), Mapping) else ())
+    if overridden and "env" in content:
         content["env"] = [_without_own_analysis(each, overridden) for each in as_list(content["env"])]
     if isinstance(content.get("sweep"), dict) and "env" in content["sweep"]:
         raise InputError("sweep.env: write the list as `env: [...]` at the top of the grid.")
@@ -193,6 +195,8 @@ def load_grid(
     command, name = shlex.join(words) if name else "", name if name and "name" not in content else settings.name
     described = name, settings.description, variants, chosen, settings.snapshots, settings.analysis
     loaded = Grid(*described, command, content, settings.tune, search_seeds)
+    if settings.agent_from not in (None, "zoo"):
+        loaded.zoo_file = Path(str(settings.agent_from)).read_bytes()
     for variant in variants:
         loaded.refuse_misfit(variant)
     return loaded

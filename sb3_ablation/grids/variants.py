@@ -63,14 +63,17 @@ Labels = Mapping[str, str]  # the user's words for ours
 NO_LABELS: Labels = MappingProxyType({})
 
 
+def switch_name(key: str, labels: Labels) -> str:
+    return labels.get(short_name(key), short_name(key))
+
+
 def level_name(key: str, value: Any, labels: Labels = NO_LABELS) -> str:
     """A switch at one level. A component has its name at both."""
-    switch = short_name(key)
     if key.startswith(COMPONENT):
-        return labels.get(switch, switch)
+        return switch_name(key, labels)
     if key == "variant":
         return labels.get(value, value)
-    return labels.get(f"{switch}={show(value)}", f"{labels.get(switch, switch)}={show(value)}")
+    return labels.get(f"{short_name(key)}={show(value)}", f"{switch_name(key, labels)}={show(value)}")
 
 
 def _set_name(components: Mapping[str, Any], labels: Labels) -> str:

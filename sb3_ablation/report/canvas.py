@@ -43,11 +43,19 @@ def _tick_label(value: float, _: object = None) -> str:
 
 
 def _room_for_ticks(axis: Any) -> int:
-    return int(np.clip(axis.get_tick_space() * (0.85 if axis.axis_name == "x" else 1), 3, 6))
+    return int(np.clip(axis.get_tick_space() * (0.85 if axis.axis_name == "x" else 1), 2 + (axis.axis_name == "y"), 6))
+
+
+class _Ticks(MaxNLocator):
+    """As many as there is room for when it is drawn, since a user's layout may shrink the Axes."""
+
+    def __call__(self) -> Any:
+        self.set_params(nbins=_room_for_ticks(self.axis))
+        return super().__call__()
 
 
 def set_ticks(axis: Axis) -> None:
-    axis.set_major_locator(MaxNLocator(_room_for_ticks(axis), steps=[1, 2, 5, 10]))
+    axis.set_major_locator(_Ticks(steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(_tick_label))
 
 

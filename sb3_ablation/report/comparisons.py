@@ -5,7 +5,7 @@ import numpy as np
 from sb3_ablation.analysis.bootstrap import estimate, performance_profile, probability_of_improvement
 from sb3_ablation.analysis.comparisons import Comparison, at_or_above_published, compare
 from sb3_ablation.analysis.curves import Curve, sample_efficiency
-from sb3_ablation.analysis.numbers import measured, show_number
+from sb3_ablation.analysis.numbers import measured
 from sb3_ablation.analysis.scores import greedy_return
 from sb3_ablation.analysis.summaries import aggregates
 from sb3_ablation.analysis.tasks import Task, return_kind, scores_of
@@ -193,8 +193,3 @@ def _add_aggregates(
         ),
         Table(f"{name}-aggregates", caption, rows),
     ]
-    best, worst = (pick(found, key=lambda label: found[label].iqm.value) for pick in (max, min))
-    section.findings.append(
-        f"Over {len(scores[first])} environments, the normalised IQM is {found[best].iqm} for {best}"
-        + (f", and falls to {show_number(found[worst].iqm.value)} for {worst}." if worst != best else ".")
-    )

@@ -55,6 +55,14 @@ def compose(view: View, leading: list[Finding], further: list[Finding], options:
         panes = [each.panes[0][0] for each in scores]
         rows = [panes] if len({tuple(each.rows) for each in panes}) == 1 else [[each] for each in panes]
         shown = [Picture("findings", scores[0].caption, scores[0].panes if len(scores) == 1 else rows)]
+    for each in details:  # all the effects may be no more than the findings' own
+        if (
+            isinstance(each, Picture)
+            and each.name == "effects"
+            and shown
+            and set(each.panes[0][0].rows) <= set(shown[0].panes[0][0].rows)
+        ):
+            each.is_on_page = False
     about = " ".join(dict.fromkeys(manifest.description for manifest in view.results.manifests)).strip()
     blocks: list[Block] = [
         *[Paragraph(about)] * bool(about),

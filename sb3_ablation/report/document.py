@@ -13,7 +13,7 @@ _Item = TypeVar("_Item")
 
 
 class Shown(NamedTuple):
-    """Values that read as one text. In data each has a column, whose title ends with its key."""
+    """Values that read as one text, which LaTeX stacks if it has lines. In data each has a column, named by its key."""
 
     text: str
     values: Mapping[str, Any]
@@ -72,6 +72,7 @@ class Picture:
     name: str
     caption: str
     panes: list[list[Pane]]  # in rows, which are folded where the figure is too narrow for them
+    is_on_page: bool = True
 
 
 Block = Heading | Paragraph | Bullets | Code | Table | Picture

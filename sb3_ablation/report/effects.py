@@ -11,6 +11,7 @@ from sb3_ablation.analysis.numbers import MIN_RUNS, Estimate
 from sb3_ablation.analysis.pooling import PooledEffect
 from sb3_ablation.analysis.tasks import Task
 from sb3_ablation.analysis.view import View
+from sb3_ablation.report.conditions import scales_of
 from sb3_ablation.report.document import (
     BLANK,
     Block,
@@ -21,7 +22,6 @@ from sb3_ablation.report.document import (
     Section,
     Shown,
     Table,
-    listed,
     slug,
 )
 from sb3_ablation.report.findings import Finding
@@ -31,13 +31,13 @@ from sb3_ablation.report.provenance import command_of
 from sb3_ablation.report.sentences import place_of
 
 _KEY = (
-    "Differences of means, with 95% intervals. Grey is the margin, and a point is filled if its verdict is simply "
-    "higher or lower."
+    "Differences of means, with 95% intervals. The grey band is the margin. A hollow point is inconclusive, within "
+    "the margin, or at a floor or ceiling."
 )
 _EXPLANATION = (
     "Each level is compared with its switch's reference, on average over the other switches and at each of their "
-    "levels, and every two arms are compared. A row with an x is an interaction: how much one switch's effect changes "
-    f"with the other. Tests need {MIN_RUNS} seeds."
+    "levels, and so is each pair of up to six arms. A row with an x is an interaction: how much one switch's effect "
+    f"changes with the other. Tests need {MIN_RUNS} seeds."
 )
 _NOTHING = Estimate(math.nan)
 
@@ -86,7 +86,7 @@ def _cell(effect: Effect | None) -> Cell:
     if effect is None:
         return BLANK
     value, low, high, _ = effect.estimate
-    text = f"{effect.estimate._replace(runs=())}{' in rank' * effect.on_ranks}, {effect.verdict}"
+    text = f"{effect.estimate._replace(runs=())}{' in rank' * effect.on_ranks},\n{effect.verdict}"
     return Shown(text, {"": value, "low": low, "high": high, "verdict": effect.verdict})
 
 
@@ -99,14 +99,13 @@ def _across_table(view: View, group: list[Task]) -> list[Block]:
             "Pooled, normalised": _cell(found := pooled.get(name)),
             **{title: _cell(each.get(name)) for title, each in on_each.items()},
             "Between environments": found.sameness if found else "",
-            "Holm p of no difference": show_p(found.differs_p_value if found else math.nan),
+            "Its Holm p": show_p(found.differs_p_value if found else math.nan),
         }
         for name in dict.fromkeys(name for each in on_each.values() for name in each)
     ]
-    scales = listed(f"{view.scale(task).low:.4g} to {view.scale(task).high:.4g} on {task.title}" for task in group)
     caption = (
         f"Effects on the {view.score_on(group[0]).title}, with 95% intervals. The pooled one is each seed's mean over "
-        f"these environments, where 1 is the range from {scales}."
+        f"these environments, where 1 is the range from {scales_of(view, group)}."
     )
     return [Table("effects", caption, rows)] if rows and len(group) > 1 else []
 

@@ -12,7 +12,7 @@ from sb3_ablation.analysis.effects import Effect, gaps_between
 from sb3_ablation.analysis.inference import share
 from sb3_ablation.analysis.named_scores import PEAK_Q
 from sb3_ablation.analysis.numbers import LEVEL, measured
-from sb3_ablation.analysis.pooling import PooledEffect
+from sb3_ablation.analysis.pooling import PooledEffect, on_each_task
 from sb3_ablation.analysis.scores import any_non_finite
 from sb3_ablation.analysis.survival import APPEARS, REVERSES, SHRINKS, VANISHES
 from sb3_ablation.analysis.tasks import Scale, Task, scores_of
@@ -60,7 +60,7 @@ def _topics(view: View, name: str) -> list[_Topic]:
     for group in view.groups:
         pooled = view.pooled(group) if name == view.score_name else []  # Q has no common scale
         scales = {task: view.scale(task, name) for task in group}
-        covered = {id(member) for each in pooled for member in each.members.values()}
+        covered = {id(each) for each in on_each_task(pooled) if each.contrast.kind != AT_LEVEL}
         families: list[tuple[Task, Sequence[Effect]]] = [
             (task, [each for each in view.effects_on(task, name) if id(each) not in covered]) for task in group
         ]
@@ -72,7 +72,7 @@ def _topics(view: View, name: str) -> list[_Topic]:
                 levels = by_main.get(main.name, [])
                 shown = [main, *levels]
                 sizes = [_size(each, scales[task]) for each in [each for each in shown if each.matters] or shown]
-                somewhere = any(one.matters for each in shown for one in _members(task, each).values())
+                somewhere = any(each.matters for each in on_each_task(shown))
                 sureness = 2 * any(each.matters for each in shown) or int(somewhere)
                 topics.append(_Topic(task, main, levels, float(np.nan_to_num(sizes).max()), sureness))
     # The whole design comes before its parts, and the user's arms before the switches that they are crossed with.
@@ -115,7 +115,9 @@ def _on_score(view: View, name: str) -> tuple[list[Finding], list[Finding]]:
     for topic in mains if len(mains) > 2 else ():
         if not topic.sureness and not topic.is_split:
             contrast = topic.main.contrast
-            quiet.setdefault((contrast.switch, contrast.theirs, *_members(topic.task, topic.main)), []).append(topic)
+            quiet.setdefault(
+                (contrast.switch, contrast.theirs, contrast.level, *_members(topic.task, topic.main)), []
+            ).append(topic)
     joint = {id(part[0]): part for each in quiet.values() for part in in_rows(each, MOST_LISTED) if len(part) > 1}
     within_joint = {id(each) for part in joint.values() for each in part}
     findings: list[Finding] = []

@@ -5,6 +5,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -14,6 +15,11 @@ from sb3_ablation.report.document import Block, Cell, Shown, Table
 from sb3_ablation.results.export import as_csv_text
 
 _LONG = 40  # characters, beyond which a cell is wrapped
+_WIDE = 60  # characters in a row, beyond which a table may not fit a page
+_GREEK = {
+    chr(code): unicodedata.name(chr(code)).rpartition(" ")[2].lower().replace("lamda", "lambda")
+    for code in (*range(0x3B1, 0x3BF), 0x3C0, 0x3C1, *range(0x3C3, 0x3CA))  # omicron has no command
+}
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{character: "{" + character + "}" for character in "[]*"},  # after a line break these would be its options
@@ -23,7 +29,14 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    # pdflatex stops at these. The other Greek capitals look like Latin ones.
+    **{letter: rf"$\{word}$" for letter, word in _GREEK.items()},
+    **{letter: rf"$\{_GREEK[letter.lower()].title()}$" for letter in "ΓΔΘΛΞΠΣΦΨΩ"},
+    **dict(
+        zip("\u2212\u2264\u2265\u221e\u03f5", ("$-$", r"$\leq$", r"$\geq$", r"$\infty$", r"$\epsilon$"), strict=True)
+    ),
 }
+_TO_LATEX = str.maketrans(_LATEX)
 
 
 def as_text(cell: Cell) -> str:
@@ -67,7 +80,11 @@ def render(template: str, title: str, blocks: list[Block], **more: object) -> st
 
 
 def as_latex_text(cell: Cell) -> str:
-    return as_text(cell).translate(str.maketrans(_LATEX))
+    if isinstance(cell, Shown) and "\n" in cell.text:
+        return r"\shortstack[r]{" + r"\\".join(as_latex_text(Shown(line, {})) for line in cell.text.splitlines()) + "}"
+    text = as_text(cell)
+    text = text if isinstance(cell, str) else re.sub(r"(?<![\w.])-(?=\d)", "\u2212", text)
+    return text.translate(_TO_LATEX)
 
 
 def as_latex(table: Table) -> str:
@@ -79,14 +96,15 @@ def as_latex(table: Table) -> str:
         return "r" if not is_text else r"p{0.35\linewidth}" if is_long else "l"
 
     alignment = "".join(map(column, table.rows[0], _are_texts(table)))
-    head = [
-        "% Needs the booktabs package.",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        line(iter(table.rows[0])),
-    ]
-    body = [line(iter(row.values())) for row in table.rows]
-    return "\n".join([*head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+    head = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(iter(table.rows[0])), r"\midrule"]
+    tabular = "\n".join([*head, *(line(iter(row.values())) for row in table.rows), r"\bottomrule", r"\end{tabular}"])
+    if (
+        sum(max(len(title), *(min(len(as_text(row[title])), _LONG) for row in table.rows)) for title in table.rows[0])
+        <= _WIDE
+    ):
+        return f"% Needs the booktabs package.\n{tabular}\n"
+    shrink = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
+    return f"% Needs the booktabs and graphicx packages.\n{shrink}{{%\n{tabular}}}%\n"
 
 
 def _fields(title: str, cell: Cell) -> dict[str, object]:

@@ -128,7 +128,7 @@ class Analysis:
         length = inches(width)
         return figure_of(_one_of(self._pictures, name), length)
 
-    def draw(self, name: str, axes: Any, panel: int | None = None) -> None:
+    def draw(self, name: str, axes: Any, panel: int | None = None, legend: bool = True) -> None:
         """Draw a figure on your Axes: one for each of its panels, or one for the panel of this number."""
         from sb3_ablation.report.layout import draw_on
 
@@ -143,8 +143,7 @@ class Analysis:
                 f"{name}: has {len(panes)} panel{'s' * (len(panes) > 1)}. Give that many Axes, or one and panel=N: "
                 + "; ".join(f"{number} is {text}" for number, text in enumerate(about))
             )
-        for number, (pane, target) in enumerate(zip(chosen, targets, strict=True)):
-            draw_on(target, pane, is_first=number == 0)
+        draw_on(list(targets), chosen, legend)
 
     def write_report(self, out: str | PathLike[str] | None = None, width: float | str = PAGE_WIDTH) -> Path:
         """Write report.html, report.md, figures and tables to `out`, which is reports/<grid> by default."""

@@ -93,15 +93,23 @@ def _fill(axes: Any, pane: Pane, title: str, x_label: str, y_label: str, rows: S
         axes.tick_params("y", length=0, pad=4)
 
 
-def draw_on(axes: Any, pane: Pane, is_first: bool = True) -> None:
-    """In the user's own style. Names of rows stand on the first of several Axes, and on any that starts a row."""
-    place = axes.get_subplotspec()
-    has_names = is_first or place is None or place.is_first_col()
-    _fill(axes, pane, pane.title, pane.x_label, pane.y_label, pane.rows if has_names else ())
-    if pane.key:
-        legend = axes.legend(_handles(pane.key), [text for text, _ in pane.key], frameon=False, handlelength=_HANDLE)
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+def draw_on(targets: Sequence[Any], panes: Sequence[Pane], has_legend: bool) -> None:
+    """In the user's own style. Names of rows stand where a row of Axes starts, and a legend where it has news."""
+    explained = set[str]()
+    for axes, pane in zip(targets, panes, strict=True):
+        size, place = axes.xaxis.label.get_fontsize(), axes.get_subplotspec()
+        width, height = axes.bbox.size * 72 / axes.figure.dpi / size
+        names = [_wrapped(each, max(0.45 * width, 14)) for each in pane.rows]
+        # A layout engine takes the names' room from the Axes.
+        room = max(1.2 * width - max(map(_length, names), default=0) / len(targets), 9)
+        texts = _wrapped(pane.title, room / 1.2), _wrapped(pane.x_label, room), _wrapped(pane.y_label, height + 2)
+        _fill(axes, pane, *texts, names * (axes is targets[0] or place is None or place.is_first_col()))
+        key = [each for each in pane.key if has_legend and each[0] not in explained]
+        explained.update(text for text, _ in key)
+        if key:
+            legend = axes.legend(_handles(key), [text for text, _ in key], fontsize="small", handlelength=_HANDLE)
+            for text in legend.get_texts():
+                text.set_parse_math(False)
 
 
 class _Layout:

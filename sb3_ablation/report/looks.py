@@ -1,7 +1,10 @@
 """How each variant is drawn: colour follows one switch's level, line style a second's, and the rest its panel."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
+
+from matplotlib.colors import to_rgb
 
 from sb3_ablation.analysis.contrasts import Contrast
 from sb3_ablation.analysis.style import names_of
@@ -42,7 +45,13 @@ def _levels(variants: list[VariantRuns]) -> dict[str, dict[str, str]]:
     return {label: {"": label} for label in levels}
 
 
-def _encoded(levels: dict[str, dict[str, str]]) -> dict[str, tuple[str, Any, list[str]]] | None:
+def _palette(chosen: Iterable[str]) -> list[str]:
+    """Those that could be taken for one of the user's come last."""
+    theirs = [to_rgb(each) for each in chosen]
+    return sorted(PALETTE, key=lambda colour: any(math.dist(to_rgb(colour), each) < 0.46 for each in theirs))
+
+
+def _encoded(levels: dict[str, dict[str, str]], palette: list[str]) -> dict[str, tuple[str, Any, list[str]]] | None:
     """By label: its colour, its dashes and the switches that they show. None if no switch has few enough levels."""
     taken = {
         switch: list(dict.fromkeys(each[switch] for each in levels.values())) for switch in next(iter(levels.values()))
@@ -56,7 +65,7 @@ def _encoded(levels: dict[str, dict[str, str]]) -> dict[str, tuple[str, Any, lis
     second = [switch for switch in ranked[1:] if len(taken[switch]) <= len(_DASHES)][:1]
     return {
         label: (
-            PALETTE[taken[first].index(each[first])],
+            palette[taken[first].index(each[first])],
             _DASHES[sum(taken[switch].index(each[switch]) for switch in second)],
             [first, *second],
         )
@@ -68,8 +77,9 @@ def looks_of(view: View) -> Looks:
     """They follow from all the stored variants, so that selecting some changes no colour."""
     if not view.originals:
         return {}
-    encoded = _encoded(_levels(view.stored.variants)) or _encoded(_levels(list(view.originals.values()))) or {}
-    looks, colours = {}, view.style.colours
+    looks, colours, palette = {}, view.style.colours, _palette(view.style.colours.values())
+    choices = (view.stored.variants, list(view.originals.values()))
+    encoded = next(filter(None, (_encoded(_levels(each), palette) for each in choices)), {})
     for variant, original in view.originals.items():
         colour, dashes, switches = encoded.get(original.label, (NEUTRAL, "-", []))
         wanted = (name for name in (original.label, *colours) if name in colours and name in names_of(original))

@@ -1,19 +1,22 @@
 """What was really run, as a paragraph for a paper and as a table for its appendix."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sb3_ablation.analysis.bootstrap import RESAMPLES
 from sb3_ablation.analysis.numbers import MIN_RUNS
+from sb3_ablation.analysis.shortening import uneven_envs
 from sb3_ablation.analysis.view import View
-from sb3_ablation.grids.variants import COMPONENT, level_name, short_name
+from sb3_ablation.grids.variants import COMPONENT, Labels, level_name, switch_name
 from sb3_ablation.plain_data import show
-from sb3_ablation.report.conditions import budget_of, span
+from sb3_ablation.report.conditions import budget_of, scales_of, span, whole_budget_of
 from sb3_ablation.report.document import Cell, Shown, Table, listed
-from sb3_ablation.results.runs import VariantRuns
-from sb3_ablation.settings import VALIDATIONS_BY_DEFAULT, AgentSettings
+from sb3_ablation.results.format import read_snapshot
+from sb3_ablation.results.runs import SearchRuns, VariantRuns
+from sb3_ablation.settings import AgentSettings
 
+_OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop", "sgd": "SGD"}
 _IN_WORDS = {
     "policy": "the policy {}",
     "policy_kwargs.net_arch": "hidden layers of {} units",
@@ -22,7 +25,7 @@ _IN_WORDS = {
     "gamma": "a discount of {}",
     "batch_size": "batches of {}",
     "buffer_size": "a buffer of {} transitions",
-    "target_update_interval": "a target interval of {} steps",
+    "target_update_interval": "a target interval of C = {}",
 }
 
 
@@ -32,33 +35,42 @@ def _trained(view: View) -> list[VariantRuns]:
 
 def _effective_settings(variant: VariantRuns) -> dict[str, Any]:
     """Without those that are empty, or that nothing reads."""
-    idle = {} if variant.entry.imported else AgentSettings.parse(variant.agent).idle_settings()
+    flat, idle = variant.flat_settings(), {}
+    if not variant.entry.imported:
+        flat["validation.every"], idle = variant.validation_interval, AgentSettings.parse(variant.agent).idle_settings()
     return {
         key: value
-        for key, value in variant.flat_settings().items()
+        for key, value in flat.items()
         if key not in idle and value not in ({}, []) and (value is not None or key == "max_grad_norm")
     }
 
 
+def _weights(view: View, variant: VariantRuns) -> dict[str, str]:
+    """The shapes of a saved agent's weights, since a policy's own defaults are no settings."""
+    if not (trial := variant.trials[0]).has_snapshots:
+        return {}
+    weights = read_snapshot(view.stored.files[trial.id], "final").weights.values()
+    return {"shapes of the weights": ", ".join(" x ".join(map(str, each.shape)) for each in weights if each.ndim > 1)}
+
+
 def _design(view: View, variants: list[VariantRuns]) -> str:
     levels: dict[str, dict[str, None]] = {}
-    for switch, value in (
-        pair for each in variants for cells in each.cells.values() for cell in cells for pair in cell.items()
-    ):
-        levels.setdefault(COMPONENT if switch.startswith(COMPONENT) else switch, {})[
-            level_name(switch, value, view.naming.labels)
-        ] = None
+    for cell in (cell for each in variants for cells in each.cells.values() for cell in cells):
+        for switch, value in cell.items():
+            name = level_name(switch, value, view.naming.labels)
+            levels.setdefault(COMPONENT if switch.startswith(COMPONENT) else switch, {})[name] = None
     labels = dict.fromkeys(each.label for each in variants)
-    if len(view.results.folders) > 1 or (len(levels) < 2 and COMPONENT not in levels):
+    if len(view.results.folders) > 1 or len(labels) < 3 or (len(levels) < 2 and COMPONENT not in levels):
         return f"the variant{'s' * (len(labels) > 1)} {listed(labels)}" if list(labels) != ["DQN"] else "one agent"
     parts = [f"{'sets of the components ' * (switch == COMPONENT)}{listed(names)}" for switch, names in levels.items()]
     return f"{len(labels):,} variants ({', crossed with '.join(parts)})"
 
 
-def _axis(key: str, axis: Any) -> str:
-    if isinstance(axis, Mapping):
-        return f"{short_name(key)} from {show(axis['low'])} to {show(axis['high'])}{' on a log scale' * axis['log']}"
-    return f"{short_name(key)} in {show(axis)}"
+def _axis(key: str, search: SearchRuns, labels: Labels) -> str:
+    if not isinstance(axis := search.over[key], Mapping):
+        return f"{switch_name(key, labels)} in {show(axis)}"
+    tried = [each.entry.tuned[key] for each in search.candidates]
+    return f"{switch_name(key, labels)} from {show(min(tried))} to {show(max(tried))}{' on a log scale' * axis['log']}"
 
 
 def _tuning(view: View, variants: list[VariantRuns]) -> str:
@@ -67,34 +79,44 @@ def _tuning(view: View, variants: list[VariantRuns]) -> str:
         return "No setting was tuned in these runs."
     labels, owners = {each.label for each in variants}, dict[str, dict[str, None]]()
     for variant, search in searches.items():
-        for key, axis in search.over.items():
-            owners.setdefault(_axis(key, axis), {})[variant.label] = None
+        for key in search.over:
+            owners.setdefault(_axis(key, search, view.naming.labels), {})[variant.label] = None
     axes = listed(text + f" (for {listed(names)} only)" * (names.keys() != labels) for text, names in owners.items())
     tune = view.results.manifests[next(iter(searches)).source].tune
     candidates = span((len({one.entry.key for one in each.candidates}) for each in searches.values()), "candidate")
     seeds = span((len(each.candidates[0].entry.trials) for each in searches.values()), "search seed")
-    envs = (" on each environment" if tune["per_env"] else ", once for all environments,") * (len(view.tasks) > 1)
+    envs = (
+        " on each environment" * (len(view.tasks) > 1) if tune["per_env"] else ", once for all the grid's environments,"
+    )
     return (
         f"We tuned {axes}, choosing for each variant{envs} the best of {candidates} by the mean "
         f"{tune['score'].replace('_', ' ')} on {seeds}. All results are from other seeds, at the chosen settings."
     )
 
 
-def _validation(variants: list[VariantRuns]) -> str:
-    def schedule(settings: Mapping[str, Any]) -> str:
-        every, unit = settings["validation"].get("every"), "episode" if settings.get("episodes") else "step"
-        return f"every {span([every], unit)}" if every else f"{VALIDATIONS_BY_DEFAULT} times"
-
-    def either(texts: Iterable[str]) -> str:
-        return " or ".join(dict.fromkeys(texts))
-
-    if not (settings := [each.settings for each in variants if not each.entry.imported]):
+def _validation(view: View, variants: list[VariantRuns]) -> str:
+    if not (variants := [each for each in variants if not each.entry.imported]):
         return ""
+    units = {each: "episode" if each.settings.get("episodes") else "step" for each in variants}
+    intervals = [
+        span((each.validation_interval for each in units if units[each] == unit), unit)
+        for unit in dict.fromkeys(units.values())
+    ]
+    settings = [each.settings["validation"] for each in variants]
     return (
-        f"Each run was validated {either(map(schedule, settings))}, on "
-        f"{span((each['validation']['episodes'] for each in settings), 'episode')} with epsilon "
-        f"{either(show(each['validation']['epsilon']) for each in settings)}."
+        f"Each run was validated every {listed(intervals, 'or')}, on "
+        f"{span((each['episodes'] for each in settings), 'episode')} with "
+        f"epsilon {listed(dict.fromkeys(show(each['epsilon']) for each in settings), 'or')}."
     )
+
+
+def _cut(view: View, variants: list[VariantRuns]) -> str:
+    if view.budget is None:
+        return ""
+    interpolated = ", and interpolate the final return over the last fifth of that" * bool(
+        uneven_envs(variants, view.budget[0])
+    )
+    return f"We score only {budget_of(view, variants)} of each run{interpolated}."
 
 
 def _statistics(view: View) -> Iterator[str]:
@@ -118,11 +140,9 @@ def _statistics(view: View) -> Iterator[str]:
             "t interval, and its test has Holm's correction within its environment."
         )
         if margins := [f"{margin:.4g} on {task.title}" for task in view.tasks if (margin := view.margin(task))]:
-            yield f"We claim no effect only where the interval lies within a margin of {listed(margins)}."
+            yield f"We call an effect negligible only if its interval lies within a margin of {listed(margins)}."
     if any(map(view.pooled, view.groups)):
-        scales = listed(
-            f"{view.scale(each).low:.4g} to {view.scale(each).high:.4g} on {each.title}" for each in view.tasks
-        )
+        scales = scales_of(view, view.tasks)
         yield f"To pool an effect, we divided each seed's differences by the score range ({scales}) and averaged them."
 
 
@@ -139,7 +159,7 @@ def methods_paragraph(view: View) -> str:
         )
         if (found := sorted({trial.versions[name] for trial in trials if name in trial.versions}))
     ]
-    budgets = {task.title: budget_of(view, task.variants) for task in view.tasks}
+    budgets = {task.title: whole_budget_of(task.variants) for task in view.tasks}
     where = (
         f"on {listed(budgets)} for {next(iter(budgets.values()))}"
         if len(set(budgets.values())) == 1
@@ -147,7 +167,9 @@ def methods_paragraph(view: View) -> str:
     )
     flats = list(map(_effective_settings, variants))
     shared = [
-        words.format(f"{value:,}" if isinstance(value := flats[0][key], int) else show(value))
+        words.format(
+            f"{value:,}" if isinstance(value := flats[0][key], int) else _OPTIMIZERS.get(show(value), show(value))
+        )
         for key, words in _IN_WORDS.items()
         if key in flats[0] and all(each.get(key) == flats[0][key] for each in flats)
     ]
@@ -158,9 +180,10 @@ def methods_paragraph(view: View) -> str:
         f"We ran {_design(view, variants)} {where}, on {span((len(each.trials) for each in variants), 'seed')} each.",
         f"Of these runs, {imported:,} were imported from RL Zoo logs." * bool(imported),
         f"Another {span([lacking], 'planned run')} failed or did not finish." * bool(lacking),
-        f"All runs used {listed(shared)}." if shared else "",
+        f"All runs used {listed(shared)}; the table of settings has the rest." if shared else "",
         _tuning(view, variants),
-        _validation(variants),
+        _validation(view, variants),
+        _cut(view, variants),
         *_statistics(view),
     ]
     return " ".join(filter(None, sentences))
@@ -191,7 +214,7 @@ def settings_table(view: View) -> Table:
             for key, value in cell.items()
         }
         traits[variant] = {"env": task.title, **levels, "label": variant.label}
-    flats = {each: _effective_settings(each) for each in traits}
+    flats = {each: _effective_settings(each) | _weights(view, each) for each in traits}
     rows: list[dict[str, Cell]] = []
     for key in dict.fromkeys(key for flat in flats.values() for key in flat):
         raw = {show(flat[key]): flat[key] for flat in flats.values() if key in flat}

@@ -134,4 +134,10 @@ def method_section(view: View, options: Sequence[str]) -> Section:
             Bullets(lines),
         ]
     section.blocks += [Heading("To reproduce", 3), Code("\n".join(commands))]
+    if stored := [folder.as_posix() for folder in results.folders if (folder / RECIPE).is_dir()]:
+        repeats = "\n".join(shlex.join(["sb3-ablation", "repeat", each]) for each in stored)
+        section.blocks += [
+            Paragraph("With the results folder alone, this trains it again and compares:"),
+            Code(repeats),
+        ]
     return section

@@ -83,7 +83,9 @@ def _finding(task: Task, summaries: list[Summary]) -> list[str]:
 
 
 def _steps(estimate: Estimate) -> Cell:
-    return Shown("not reached", {"": math.inf}) if math.isinf(estimate.value) else estimate._replace(runs=())
+    value, low, high, _ = estimate
+    text = str(Estimate(value) if math.isinf(value) else Estimate(value, low, high))
+    return Shown(text.replace("non-finite", "not reached"), {"": value, "low": low, "high": high})
 
 
 def _spread(totals: list[int]) -> Shown:

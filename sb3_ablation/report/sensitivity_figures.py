@@ -10,7 +10,7 @@ from matplotlib.ticker import NullLocator
 from matplotlib.transforms import ScaledTranslation
 
 from sb3_ablation.analysis.sensitivity import Sensitivity
-from sb3_ablation.grids.variants import short_name
+from sb3_ablation.grids.variants import Labels, switch_name
 from sb3_ablation.plain_data import show
 from sb3_ablation.report.canvas import Limits, set_ticks
 from sb3_ablation.report.curve_figures import MOST_MULTIPLES, MOST_OVERLAID
@@ -20,7 +20,8 @@ from sb3_ablation.report.looks import Looks
 _MOST_PANELS = 3
 _CAPTION = (
     "Each candidate's mean on the search seeds, with its 95% interval. A ring marks the choice. A line joins the "
-    "candidates that differ from it in this key alone; where there are none, every candidate is a point."
+    "candidates that differ from it in this key alone; where there are none, every candidate is a point. Variants "
+    "are set slightly apart."
 )
 
 
@@ -64,11 +65,22 @@ def _draw(key: str, members: list[Sensitivity], looks: Looks, limits: Limits, ax
             at, value, marker="o", linestyle=look.dashes if len(line) > 1 else "", markersize=3, linewidth=1.3, **style
         )
         axes.vlines(at, low, high, linewidth=1, **style)
-        axes.plot(x[found.chosen], found.scores[found.chosen].value, "o", markersize=9, markerfacecolor="none", **style)
+        axes.plot(
+            x[found.chosen],
+            found.scores[found.chosen].value,
+            "o",
+            markersize=9,
+            markerfacecolor="none",
+            clip_on=False,
+            **style,
+        )
+    axes.set_xmargin(0.12)
     axes.autoscale_view(scaley=False)
 
 
-def sensitivity_pictures(name: str, searches: list[Sensitivity], looks: Looks, y_label: str) -> list[Picture]:
+def sensitivity_pictures(
+    name: str, searches: list[Sensitivity], looks: Looks, labels: Labels, y_label: str
+) -> list[Picture]:
     if len(searches) > MOST_MULTIPLES:
         return []
     limits, panes = Limits([estimate[:3] for each in searches for estimate in each.scores]), []
@@ -81,5 +93,7 @@ def sensitivity_pictures(name: str, searches: list[Sensitivity], looks: Looks, y
             (title, row) for title, each in by_title.items() for row in in_rows(each, MOST_OVERLAID)
         ):
             legend = [(look.key, look.line) for each in members if (look := looks[each.variant.label]).key]
-            panes.append(Pane(partial(_draw, key, members, looks, limits), title, short_name(key), y_label, key=legend))
+            panes.append(
+                Pane(partial(_draw, key, members, looks, limits), title, switch_name(key, labels), y_label, key=legend)
+            )
     return [Picture(name, _CAPTION, in_rows(panes, _MOST_PANELS))]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from sb3_ablation.analysis.budgets import inequality, unequal_sides
 from sb3_ablation.analysis.contrasts import Contrast
-from sb3_ablation.analysis.effects import INCONCLUSIVE, NO_EFFECT, Effect
+from sb3_ablation.analysis.effects import INCONCLUSIVE, NO_EFFECT, Effect, difference
 from sb3_ablation.analysis.named_scores import Score
-from sb3_ablation.analysis.numbers import Estimate
-from sb3_ablation.analysis.pooling import ALIKE, DIFFERS, PooledEffect
+from sb3_ablation.analysis.numbers import Estimate, show_number
+from sb3_ablation.analysis.pooling import ALIKE, DIFFERS, PooledEffect, on_each_task
 from sb3_ablation.analysis.survival import APPEARS, REVERSES, SHRINKS, SURVIVES, VANISHES, Survival
 from sb3_ablation.analysis.tasks import Task
 from sb3_ablation.analysis.view import View
@@ -28,9 +28,9 @@ _WITH_TUNING = {
     INCONCLUSIVE: "may or may not survive tuning",
 }
 _SAMENESS = {
-    DIFFERS: "the effect differs between them",
+    DIFFERS: "the effect differs between the environments",
     ALIKE: "the effect is alike on all of them, within the margin",
-    INCONCLUSIVE: "the effect is not shown to differ between them",
+    INCONCLUSIVE: "the environments are not shown to differ",
 }
 
 
@@ -54,22 +54,25 @@ def size_of(effect: Effect) -> str:
 
 def _phrase(effect: Effect) -> tuple[str, str, str]:
     """The verb, what comes between it and the numbers, and what follows those. {} stands for the score."""
-    margin = "the margin" + f" of {effect.margin or 0:,.4g}" * (not isinstance(effect, PooledEffect))
-    limit = f", with both sides at the {effect.limit}"
-    if not effect.estimate.has_interval:
-        return "change", "{} by", ", on too few seeds for an interval"
-    if effect.sign:
-        ending = "" if effect.matters else limit if effect.limit else f", which is within {margin}"
-        return "raise" if effect.sign > 0 else "lower", "{} by", ending
-    if effect.verdict == INCONCLUSIVE and not effect.estimate.low <= 0 <= effect.estimate.high:
-        return "change", "{} by", ", which is inconclusive after the correction for many tests"
-    if effect.verdict == INCONCLUSIVE:
-        return "change", "{} by an inconclusive", ""
-    return (
-        "leave",
-        f"{{}} {f'within {margin}' if effect.verdict == NO_EFFECT else f'at the {effect.limit}'}, changing it by",
-        "",
+    margin = (
+        "each environment's margin" if isinstance(effect, PooledEffect) else f"the margin of {effect.margin or 0:,.4g}"
     )
+    verb = "raise" if effect.sign > 0 else "lower" if effect.sign else "change"
+    if not effect.estimate.has_interval:
+        return verb, "{} by", ", on too few seeds for an interval"
+    if effect.matters:
+        return verb, "{} by", ""
+    if effect.verdict == NO_EFFECT:
+        return "leave", f"{{}} within {margin}, changing it by", ""
+    if effect.verdict != INCONCLUSIVE:
+        return (
+            verb,
+            "{} by",
+            f", with both returns at the {effect.limit}" if effect.limit else f", which is within {margin}",
+        )
+    if effect.estimate.low <= 0 <= effect.estimate.high:
+        return verb, "{} by an inconclusive", ""
+    return verb, "{} by", ", which is inconclusive after the correction for many tests"
 
 
 def _name(contrast: Contrast, side: str) -> str:
@@ -130,14 +133,20 @@ def _budgets(effect: Effect, score: Score) -> str:
         return ""
     unit, (ours, theirs) = next(iter(sides.items()))
     text = f"; its runs take {ours:,.0f} {unit} against {theirs:,.0f}"
-    if unit == "steps" and score.at is not None and (found := inequality(effect.contrast.weights, score.at)):
+    if (
+        unit == "steps"
+        and score.at is not None
+        and (found := inequality(effect.contrast.weights, score.at))
+        and found.at_equal_steps.has_interval
+    ):
         mean = "mean " * bool(effect.contrast.levels)
         return f"{text}, and at {found.step:,} steps each the {mean}change is {found.at_equal_steps}"
     return text
 
 
 def where_of(task: Task, effect: Effect) -> str:
-    return f"Over the {len(effect.members)} environments" if isinstance(effect, PooledEffect) else f"On {task.title}"
+    where = f"Over the {len(effect.members)} environments" if isinstance(effect, PooledEffect) else f"On {task.title}"
+    return f"{where} {place_of(effect.contrast)}" if effect.contrast.level else where
 
 
 def _conditions(view: View, effects: Sequence[Effect]) -> str:
@@ -155,13 +164,25 @@ def _everywhere(shown: Sequence[Effect], score: Score) -> str:
         return ""
     verdict = next((each for each in (DIFFERS, INCONCLUSIVE) if any(one.sameness == each for one in pooled)), ALIKE)
     if len(shown) > 1:
-        return f"; {_SAMENESS[verdict].replace('them', 'the environments')}"
+        return f"; {_SAMENESS[verdict]}"
     items = [Item(each, f"on {task.title}") for task, each in pooled[0].members.items()]
+    if verdict != DIFFERS and not any(each.effect.matters for each in items):
+        return f", and no single one shows a clear effect{' or differs from the others' * (verdict == ALIKE)}"
     return f", and {_SAMENESS[verdict]}: the {score.title} {_clauses(_extremes(items, 'environments'), '')}"
 
 
+def _start(view: View, task: Task, score: Score, shown: Sequence[Effect]) -> str:
+    """What the reference scores, which gives a difference its scale."""
+    effect = shown[0]
+    if len(shown) > 1 or isinstance(effect, PooledEffect) or effect.on_ranks or not effect.matters:
+        return ""
+    theirs = {variant: -weight for variant, weight in effect.contrast.weights.items() if weight < 0}
+    mean = difference(theirs, view.by_seed([task], score.name))[0].value / sum(theirs.values())
+    return f", from a mean of {show_number(mean)}"
+
+
 def _averaged(effects: Sequence[Effect]) -> str:
-    return " on average over the other switches," * all(each.contrast.levels for each in _on_tasks(effects))
+    return " on average over the other switches," * all(each.contrast.levels for each in on_each_task(effects))
 
 
 def _spread(shown: Sequence[Effect]) -> str:
@@ -175,34 +196,30 @@ def _spread(shown: Sequence[Effect]) -> str:
 def sentence(view: View, task: Task, score: Score, main: Effect, shown: Sequence[Effect]) -> str:
     """One contrast: `shown` is `main` itself, or the same at levels of the other switches."""
     contrast, items = main.contrast, _extremes([Item(each, place_of(each.contrast)) for each in shown], "levels")
-    where = where_of(task, main)
-    if len(shown) == 1 and shown[0].contrast.level:
-        where, items = f"{where} {items[0].place}", [Item(shown[0])]
+    where = where_of(task, shown[0] if len(shown) == 1 else main)
+    items = [Item(shown[0])] if len(shown) == 1 and shown[0].contrast.level else items
     budgets = _budgets(shown[0] if len(shown) == 1 else main, score)
     return (
-        f"{where},{_averaged(shown)} {_change([contrast])} {_clauses(items, _title(main, score))}{_spread(shown)}"
-        f"{_everywhere(shown, score)} ({_conditions(view, shown)}{budgets})."
+        f"{where},{_averaged(shown)} {_change([contrast])} {_clauses(items, _title(main, score))}"
+        f"{_start(view, task, score, shown)}{_spread(shown)}{_everywhere(shown, score)} "
+        f"({_conditions(view, shown)}{budgets})."
     )
 
 
 def joint_sentence(view: View, task: Task, score: Score, effects: Sequence[Effect]) -> str:
     """Several levels of one switch against its reference."""
     first, items = effects[0], [Item(each) for each in effects]
-    unequal = {unit: None for each in _on_tasks(effects) for unit in unequal_sides(each.contrast.weights)}
+    unequal = {unit: None for each in on_each_task(effects) for unit in unequal_sides(each.contrast.weights)}
     return (
         f"{where_of(task, first)},{_averaged(effects)} {_clauses(items, _title(first, score), names_each=True)} "
         f"({_conditions(view, effects)}{f'; the sides take unequal {listed(unequal)}' if unequal else ''})."
     )
 
 
-def _on_tasks(effects: Sequence[Effect]) -> list[Effect]:
-    return [one for each in effects for one in (each.members.values() if isinstance(each, PooledEffect) else [each])]
-
-
 def survival_sentence(view: View, task: Task, found: Survival) -> str:
     shared, tuned, contrast = found.shared, found.tuned, found.tuned.contrast
     what = f"{_change([contrast])} {place_of(contrast)}".strip()
-    limit = f", with both sides at the {tuned.limit}" if tuned.limit else ""
+    limit = f", with both returns at the {tuned.limit}" if tuned.limit else ""
     return (
         f"On {task.title}, the effect of {what} {_WITH_TUNING[found.verdict]}: it changes the "
         f"{view.score_on(task).title} by {shared.estimate} at the shared setting, and by {tuned.estimate} tuned{limit} "

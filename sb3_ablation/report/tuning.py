@@ -8,7 +8,7 @@ from sb3_ablation.analysis.sensitivity import Sensitivity
 from sb3_ablation.analysis.survival import APPEARS, Survival
 from sb3_ablation.analysis.tasks import MARGIN_SHARE, Task, scores_of
 from sb3_ablation.analysis.view import View
-from sb3_ablation.grids.variants import name_of, short_name
+from sb3_ablation.grids.variants import Labels, name_of, switch_name
 from sb3_ablation.plain_data import show
 from sb3_ablation.report.document import Cell, Heading, Paragraph, Section, Table, capitalised, listed, slug
 from sb3_ablation.report.looks import Looks
@@ -24,24 +24,25 @@ _VERDICTS = (
 )
 
 
-def _choice_row(found: Sensitivity, score: Score, margin: float) -> dict[str, Cell]:
+def _choice_row(found: Sensitivity, score: Score, margin: float, labels: Labels) -> dict[str, Cell]:
     return {
         "Variant": found.variant.label,
-        "Chosen setting": name_of(found.variant.entry.tuned),
+        "Chosen setting": name_of(found.variant.entry.tuned, labels),
         f"{capitalised(score.title)}, shared setting": estimate([scores_of(found.search.shared, score.of)]),
         "Tuned": estimate([scores_of(found.variant, score.of)]),
         "Candidates": len(found.distinct),
         "Resamples that choose it, %": round(100 * found.stability),
         f"Candidates within {margin:.3g} of the best": found.forgiveness(margin),
-        "At the edge": "; ".join(f"the {each.side} {short_name(each.key)}" for each in found.edges) or "no",
+        "At the edge": "; ".join(f"the {each.side} {switch_name(each.key, labels)}" for each in found.edges) or "no",
     }
 
 
-def _candidate_rows(found: Sensitivity) -> list[dict[str, Cell]]:
+def _candidate_rows(found: Sensitivity, labels: Labels) -> list[dict[str, Cell]]:
     return [
         {
             "Variant": found.variant.label,
-            "Candidate": name_of(found.search.candidates[index].entry.tuned) + " (chosen)" * (index == found.chosen),
+            "Candidate": name_of(found.search.candidates[index].entry.tuned, labels)
+            + " (chosen)" * (index == found.chosen),
             f"Mean {found.score}": found.scores[index],
             "Failed or diverged": int(found.unsound[index]),
         }
@@ -61,15 +62,15 @@ def _survival_row(found: Survival) -> dict[str, Cell]:
     }
 
 
-def _edge_findings(searches: list[Sensitivity]) -> list[str]:
+def _edge_findings(searches: list[Sensitivity], labels: Labels) -> list[str]:
     edges: dict[str, list[str]] = {}
     for each, edge in [(one, edge) for one in searches for edge in one.edges]:
         best, (low, high) = show(each.variant.entry.tuned[edge.key]), map(show, edge.to_try)
-        text = f"the {edge.side} {short_name(edge.key)} that was tried, {best}, so try {low} to {high}"
+        text = f"the {edge.side} {switch_name(edge.key, labels)} that was tried, {best}, so try {low} to {high}"
         edges.setdefault(text, []).append(each.variant.label)
     return [
-        f"At the edge of its range: {listed(labels)} {'do' if len(labels) > 1 else 'does'} best at {text}."
-        for text, labels in edges.items()
+        f"At the edge of its search: {listed(names)} {'do' if len(names) > 1 else 'does'} best at {text}."
+        for text, names in edges.items()
     ]
 
 
@@ -78,6 +79,7 @@ def tuning_section(view: View, task: Task, sensitivities: Mapping[VariantRuns, S
         return Section()
     name, margin = slug(task.name), task.margin or MARGIN_SHARE * task.scale.high - MARGIN_SHARE * task.scale.low
     found, score, searched_by = view.survivals[task], view.score_on(task), view.score_on(task, searches[0].score).title
+    labels = view.naming.labels
     explanation = (
         f"Each variant's setting was chosen by its mean {searched_by} on search seeds. Every other number in "
         "this report comes from the reported seeds, which had no part in the choice, at that setting. A variant "
@@ -85,22 +87,22 @@ def tuning_section(view: View, task: Task, sensitivities: Mapping[VariantRuns, S
     )
     # The average of effects that differ from level to level would mislead.
     told = [each for each in found if not each.tuned.levels and (each.shared.matters or each.verdict == APPEARS)]
-    section = Section([*(survival_sentence(view, task, each) for each in told), *_edge_findings(searches)])
+    section = Section([*(survival_sentence(view, task, each) for each in told), *_edge_findings(searches, labels)])
     section.blocks += [
         Heading("Tuning", 3),
         Paragraph(explanation),
         Table(
             f"{name}-choices",
             "What the search chose, and how sure and how forgiving that is.",
-            [_choice_row(each, score, margin) for each in searches],
+            [_choice_row(each, score, margin, labels) for each in searches],
         ),
-        *sensitivity_pictures(f"{name}-sensitivity", searches, looks, f"Mean {searched_by}"),
+        *sensitivity_pictures(f"{name}-sensitivity", searches, looks, labels, f"Mean {searched_by}"),
     ]
     if found:
         caption = f"Effects on the {score.title}, at the grid's shared setting and at each variant's own. {_VERDICTS}"
         section.blocks.append(Table(f"{name}-survival", caption, list(map(_survival_row, found))))
     caption = "Every candidate, on the search seeds. The best mean flatters its candidate, so it is not a result."
     section.blocks.append(
-        Table(f"{name}-candidates", caption, [row for each in searches for row in _candidate_rows(each)])
+        Table(f"{name}-candidates", caption, [row for each in searches for row in _candidate_rows(each, labels)])
     )
     return section

@@ -27,7 +27,7 @@ def version_cautions(stored: Iterable[tuple[str, str]]) -> list[str]:
     ]
 
 
-def cautions(trials: list[Trial]) -> list[str]:
+def cautions(trials: list[Trial], has_recipe: bool) -> list[str]:
     ledger = Ledger()
     changed = {name for trial in trials for name in ledger.changed(trial.inputs)}
     gone = {name for name in changed if ledger.present[name] == MISSING}
@@ -37,5 +37,6 @@ def cautions(trials: list[Trial]) -> list[str]:
     if gone:
         lines.append(
             f"The code or data has changed or moved since the run: {describe(gone)} cannot be found from here."
+            + " `sb3-ablation repeat` runs the folder's own copy of the modules." * has_recipe
         )
     return lines + version_cautions({pair for trial in trials for pair in trial.versions.items()})

@@ -13,7 +13,7 @@ from sb3_ablation.grids.variants import name_of
 from sb3_ablation.results.cautions import cautions
 from sb3_ablation.results.format import Damaged, Manifest, Trial, VariantEntry
 from sb3_ablation.results.runs import SearchRuns, VariantRuns
-from sb3_ablation.results.store import MANIFEST, Store, planned_id_of
+from sb3_ablation.results.store import MANIFEST, RECIPE, Store, planned_id_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,7 +70,8 @@ class Results:
 
     def cautions(self) -> list[str]:
         """A line for each thing that has changed since the trials were trained, or that differs between them."""
-        return cautions([trial for variant in self.variants for each in variant.parts() for trial in each.trials])
+        trials = [trial for variant in self.variants for each in variant.parts() for trial in each.trials]
+        return cautions(trials, all((folder / RECIPE).is_dir() for folder in self.folders))
 
     def to_frame(self, runs: Literal["reported", "tuning", "shared"] = "reported") -> "pd.DataFrame":
         """One row per validation, as `sb3-ablation export` prints it; or as it does with --tuning or --shared."""

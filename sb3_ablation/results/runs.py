@@ -7,6 +7,7 @@ from typing import Any
 from sb3_ablation.grids.designs import leaves
 from sb3_ablation.plain_data import as_data
 from sb3_ablation.results.format import Trial, VariantEntry
+from sb3_ablation.settings import validation_interval
 
 
 @dataclass(eq=False, repr=False)
@@ -46,6 +47,12 @@ class VariantRuns:
     def cell(self) -> dict[str, Any]:
         """The first that it fills. An imported variant has none."""
         return next((cell for cells in self.cells.values() for cell in cells), {})
+
+    @property
+    def validation_interval(self) -> int:
+        """In the unit of its budget."""
+        settings = self.settings
+        return validation_interval(settings["validation"].get("every"), settings.get("episodes") or settings["steps"])
 
     def flat_settings(self) -> dict[str, Any]:
         """By the keys that `--set` takes."""

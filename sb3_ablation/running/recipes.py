@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from sb3_ablation.errors import InputError
 from sb3_ablation.grids.loading import Grid
 from sb3_ablation.inputs.bundles import paths_of
-from sb3_ablation.inputs.digests import MISSING, Inputs, file_digest
+from sb3_ablation.inputs.digests import KINDS, MISSING, Inputs, file_digest
 from sb3_ablation.results.store import GRID_FILE, RECIPE, Store
 from sb3_ablation.yaml_files import as_yaml_file
 
@@ -40,8 +40,8 @@ def _module_place(name: str) -> tuple[PurePath, PurePath] | None:
 def store_recipe(store: Store, grid: Grid, inputs: Inputs) -> None:
     """`inputs` are those of the trials that count."""
     content, files = dict(grid.content), dict[PurePath, bytes]()
-    if content.get("agent_from") not in (None, "zoo"):
-        files[PurePath(_ZOO_FILE)], content["agent_from"] = Path(content["agent_from"]).read_bytes(), _ZOO_FILE
+    if grid.zoo_file is not None:
+        files[PurePath(_ZOO_FILE)], content["agent_from"] = grid.zoo_file, _ZOO_FILE
     files[PurePath(GRID_FILE)] = as_yaml_file(content).encode()
     for name, digest in inputs.items():
         if (found := _module_place(name)) and digest != MISSING and file_digest(path := next(paths_of(name))) == digest:
@@ -55,29 +55,25 @@ def store_recipe(store: Store, grid: Grid, inputs: Inputs) -> None:
 
 def lay_out(folder: Path, inputs: Inputs, scratch: Path) -> list[str]:
     """Copy into `scratch` the stored modules, and the data files from the current folder. Returns its search path."""
-    roots, lacking = {scratch: None}, []
+    roots, copies, lacking = {scratch: None}, dict[PurePath, Path](), list[str]()
     for name, digest in inputs.items():
         if digest == MISSING:
             continue
         kind, _, rest = name.partition(":")
         if found := _module_place(name):
-            source, place = folder / RECIPE / found[0], found[0]
-            roots[scratch / found[1]] = None
+            source = folder / RECIPE / found[0]
+            roots[scratch / found[1]], copies[found[0]] = None, source
             if file_digest(source) != digest:
                 raise InputError(f"{source}: is missing, or is not the module that was run. Ask for the whole folder.")
-        elif kind in ("file", "exists"):
-            source = place = Path(rest)
-            if not source.is_file() or (kind == "file" and file_digest(source) != digest):
-                lacking.append(rest)
-                continue
-        else:
-            continue
-        if _is_inside(place):
-            (scratch / place).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, scratch / place)
+        elif kind in ("file", "exists", "folder"):
+            lacking += [rest] * (KINDS[kind](rest) != digest)
+            copies = {path: path for path in paths_of(name) if path.is_file() and _is_inside(path)} | copies
     if lacking:
         raise InputError(
             f"{', '.join(sorted(lacking))}: the run read these files, and a results folder keeps no copy of data. Put "
             "them there unchanged, counting from the current folder."
         )
+    for place, source in copies.items():
+        (scratch / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, scratch / place)
     return list(map(str, roots))

@@ -4,6 +4,7 @@ import sys
 import tempfile
 from contextlib import chdir
 from dataclasses import dataclass, field
+from itertools import chain, count
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from sb3_ablation.results.loading import Results, load_results
 from sb3_ablation.results.store import GRID_FILE, RECIPE, Store, planned_id_of
 from sb3_ablation.running.recipes import lay_out
 from sb3_ablation.running.run import run_grid
+
+_UNFINISHED = ".unfinished-repeat"
 
 
 @dataclass(repr=False)
@@ -73,10 +76,15 @@ def _how_they_differ(old: Results, new: Results) -> list[str]:
     before_versions, after_versions = (
         {pair for trial in _trials(each).values() for pair in trial.versions.items()} for each in (old, new)
     )
-    if others := sorted(before_versions - after_versions):
+    if after_versions and (others := sorted(before_versions - after_versions)):
         lines.append(f"The stored run had other versions: {', '.join(map(' '.join, others))}.")
     lines += new.left_out()
     return [*lines, "Trials repeat exactly only with the same versions, on the same type of CPU."]
+
+
+def _can_take(out: Path) -> bool:
+    """Only an interrupted repeat is resumed."""
+    return not Store(out).stored_ids or (out / _UNFINISHED).exists()
 
 
 def repeat(
@@ -93,14 +101,16 @@ def repeat(
         raise InputError(
             f"{folder}: has no {RECIPE}/{GRID_FILE}. Running its grid again stores that, and keeps its trials."
         )
-    out = Path(f"{folder.resolve() if folder.name in ('', '..') else folder}-repeat" if out is None else out)
     if seeds is not None and seeds < 1:
         raise InputError(f"seeds: should be at least 1 (got {seeds}).")
-    stored, store = load_results(folder), Store(out.resolve())
-    marker = store.folder / RECIPE / ".repeat"
-    # Trials that were only copied there would match without having been trained.
-    if store.folder == folder.resolve() or (store.stored_ids and not marker.exists()):
-        raise InputError(f"{out}: holds other results than a repeat's. Choose another --out.")
+    if out is None:
+        first = f"{folder.resolve() if folder.name in ('', '..') else folder}-repeat"
+        out = next(filter(_can_take, map(Path, chain([first], (f"{first}-{number}" for number in count(2))))))
+    if not _can_take(out := Path(out)) or out.resolve() == folder.resolve():
+        raise InputError(
+            f"{out}: holds results already, which would match without being trained. Choose another --out."
+        )
+    stored, marker = load_results(folder), out.resolve() / _UNFINISHED
     if not (old := _trials(stored)):
         raise InputError(f"{folder}: has no finished trial to compare with.")
     inputs = {name: digest for trial in old.values() for name, digest in trial.inputs.items()}
@@ -113,7 +123,8 @@ def repeat(
             grid.name, grid.command = stored.manifests[0].name, ""
             marker.parent.mkdir(parents=True, exist_ok=True)
             marker.touch()
-            run_grid(grid, store.folder, **options)
+            run_grid(grid, marker.parent, **options)
+            marker.unlink()
     new = _trials(repeated := load_results(out))
     outcomes = [
         _is_identical(trial, new[key]) if key in new else None
