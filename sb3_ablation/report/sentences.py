@@ -144,9 +144,14 @@ def _budgets(effect: Effect, score: Score) -> str:
     return text
 
 
+def _is_in_where(contrast: Contrast) -> bool:
+    """Whether its level can open a sentence that has no other."""
+    return bool(contrast.level) and not contrast.is_of_component
+
+
 def where_of(task: Task, effect: Effect) -> str:
     where = f"Over the {len(effect.members)} environments" if isinstance(effect, PooledEffect) else f"On {task.title}"
-    return f"{where} {place_of(effect.contrast)}" if effect.contrast.level else where
+    return f"{where} {place_of(effect.contrast)}" if _is_in_where(effect.contrast) else where
 
 
 def _conditions(view: View, effects: Sequence[Effect]) -> str:
@@ -197,7 +202,7 @@ def sentence(view: View, task: Task, score: Score, main: Effect, shown: Sequence
     """One contrast: `shown` is `main` itself, or the same at levels of the other switches."""
     contrast, items = main.contrast, _extremes([Item(each, place_of(each.contrast)) for each in shown], "levels")
     where = where_of(task, shown[0] if len(shown) == 1 else main)
-    items = [Item(shown[0])] if len(shown) == 1 and shown[0].contrast.level else items
+    items = [Item(shown[0])] if len(shown) == 1 and _is_in_where(shown[0].contrast) else items
     budgets = _budgets(shown[0] if len(shown) == 1 else main, score)
     return (
         f"{where},{_averaged(shown)} {_change([contrast])} {_clauses(items, _title(main, score))}"
@@ -208,7 +213,7 @@ def sentence(view: View, task: Task, score: Score, main: Effect, shown: Sequence
 
 def joint_sentence(view: View, task: Task, score: Score, effects: Sequence[Effect]) -> str:
     """Several levels of one switch against its reference."""
-    first, items = effects[0], [Item(each) for each in effects]
+    first, items = effects[0], [Item(each, place_of(each.contrast) * each.contrast.is_of_component) for each in effects]
     unequal = {unit: None for each in on_each_task(effects) for unit in unequal_sides(each.contrast.weights)}
     return (
         f"{where_of(task, first)},{_averaged(effects)} {_clauses(items, _title(first, score), names_each=True)} "
