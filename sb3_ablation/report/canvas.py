@@ -39,7 +39,9 @@ def report_style(font_size: float = 9, fonts: Sequence[str] = (WHOLE,)) -> Itera
 
 
 def _tick_label(value: float, _: object = None) -> str:
-    return f"{value / 1000:g}k" if 1000 <= abs(value) < 1e6 else f"{value:.4g}".replace("e+0", "e").replace("e+", "e")
+    if 1000 <= abs(value) < 1e8:
+        return f"{value / 1000:g}k" if abs(value) < 1e6 else f"{value / 1e6:g}M"
+    return f"{value:.4g}".replace("e+0", "e").replace("e+", "e")
 
 
 def _room_for_ticks(axis: Any) -> int:

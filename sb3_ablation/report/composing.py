@@ -49,9 +49,9 @@ def compose(view: View, leading: list[Finding], further: list[Finding], options:
     looks = looks_of(view)
     details = [block for section in _details(view, looks, further, options) for block in section.in_order()]
     shown = effect_pictures(view, looks, "findings", [(each.score, one) for each in leading for one in each.effects])
-    # With no effect to show, the scores themselves are the findings.
+    # Where no effect leads, the scores themselves are the findings.
     scores = [each for each in details if isinstance(each, Picture) and each.name.endswith("-scores")]
-    if scores and not shown:
+    if scores and not (shown and leading[0].effects):
         panes = [each.panes[0][0] for each in scores]
         rows = [panes] if len({tuple(each.rows) for each in panes}) == 1 else [[each] for each in panes]
         shown = [Picture("findings", scores[0].caption, scores[0].panes if len(scores) == 1 else rows)]

@@ -12,7 +12,7 @@ from matplotlib.colors import Normalize, SymLogNorm
 from sb3_ablation.analysis.curves import Curve
 from sb3_ablation.report.canvas import BOUND_STYLE, Limits, set_ticks
 from sb3_ablation.report.document import Pane, Picture, in_rows, listed, slug
-from sb3_ablation.report.looks import Looks
+from sb3_ablation.report.looks import Look, Looks
 
 MOST_MULTIPLES = 48
 MOST_OVERLAID = 5
@@ -130,12 +130,15 @@ def _grouped(keys: Mapping[str, object]) -> list[list[str]]:
     return [[label for label in keys if keys[label] == key] for key in dict.fromkeys(keys.values())]
 
 
+def _are_akin(first: Look, second: Look) -> bool:
+    return bool(first.key) and (first.dashes, first.panel) == (second.dashes, second.panel)
+
+
 def _beside(chart: Chart, group: list[str], groups: list[list[str]], looks: Looks) -> str:
     """The reference, if only a lack of room has kept it out of this group's panel."""
     if not any(chart.reference in each for each in groups):
         return ""
-    ours, theirs = looks[group[0]], looks[chart.reference]
-    return chart.reference if (ours.dashes, ours.panel) == (theirs.dashes, theirs.panel) else ""
+    return chart.reference * (not looks[group[0]].key or _are_akin(looks[group[0]], looks[chart.reference]))
 
 
 def _panes(chart: Chart, groups: list[list[str]], looks: Looks) -> list[list[Pane]]:
@@ -143,7 +146,18 @@ def _panes(chart: Chart, groups: list[list[str]], looks: Looks) -> list[list[Pan
     common, rows = chart.limits([label for group in groups for label in group]), []
     for group in groups:
         beside, title = _beside(chart, group, groups, looks), _title(group, groups, looks)
-        own = chart.limits([*group, beside])
+        # Panels that were parted only for lack of room keep one axis.
+        own = chart.limits(
+            [
+                beside,
+                *(
+                    label
+                    for each in groups
+                    for label in each
+                    if label in group or _are_akin(looks[label], looks[group[0]])
+                ),
+            ]
+        )
         # A small effect should look small.
         limits = own if own.span < _LEAST_FILLED * common.span and not chart.marks_zero else common
         key = [(looks[label].key, looks[label].line) for label in group if looks[label].key]
@@ -154,7 +168,7 @@ def _panes(chart: Chart, groups: list[list[str]], looks: Looks) -> list[list[Pan
             [
                 Pane(
                     partial(_draw, chart, panel, group, looks, limits, beside),
-                    ", ".join(filter(None, [title or chart.title, panel.title])),
+                    ", ".join(filter(None, [chart.title * (len(groups) <= _MOST_COLUMNS), title, panel.title])),
                     panel.x_label,
                     chart.y_label,
                     key=key,

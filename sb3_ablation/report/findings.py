@@ -20,7 +20,7 @@ from sb3_ablation.analysis.view import View
 from sb3_ablation.grids.variants import COMPONENT
 from sb3_ablation.report.conditions import conditions_of
 from sb3_ablation.report.document import in_rows, listed
-from sb3_ablation.report.sentences import MOST_LISTED, joint_sentence, quoted, sentence, survival_sentence
+from sb3_ablation.report.sentences import MOST_LISTED, joint_sentence, quoted, sentence, survival_sentence, told_of
 
 MOST_LEADING = 5
 # Beyond so many contrasts, only the largest get sentences. The tables have them all.
@@ -102,11 +102,11 @@ def _told(view: View, topic: _Topic, name: str) -> Iterator[Finding]:
     is_apart = isinstance(main, PooledEffect) and len(shown) == 2 and not main.contrast.is_of_component
     parts = [[each] for each in sorted(shown, key=lambda each: -abs(each.estimate.value))] if is_apart else [shown]
     for part in parts:
-        yield Finding(sentence(view, topic.task, score, main, part), name, part)
+        yield Finding(sentence(view, topic.task, score, main, part), name, told_of(part))
 
 
 def _on_score(view: View, name: str) -> tuple[list[Finding], list[Finding]]:
-    """Against the reference; and between other arms, with those that involve the best arm first."""
+    """Against the reference; and between other arms, starting with the best and its nearest rival."""
     topics = _topics(view, name)
     mains, pairs = ([each for each in topics if each.main.contrast.kind == kind][:_MOST_TOLD] for kind in (MAIN, PAIR))
     for topic in (*mains, *pairs):
@@ -131,7 +131,7 @@ def _on_score(view: View, name: str) -> tuple[list[Finding], list[Finding]]:
             findings += _told(view, topic, name)
     arms = [each.main for each in mains if each.main.contrast.switch == "variant"]
     best = max(arms, key=lambda each: each.estimate.value).contrast.ours if arms else ""
-    pairs.sort(key=lambda each: best not in (each.main.contrast.ours, each.main.contrast.theirs))
+    pairs.sort(key=lambda each: (best not in (each.main.contrast.ours, each.main.contrast.theirs), each.size))
     return findings, [finding for topic in pairs for finding in _told(view, topic, name)]
 
 

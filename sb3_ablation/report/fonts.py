@@ -19,7 +19,7 @@ def small_first() -> list[str]:
     """Font families: Latin letters alone, and then the whole font for any others."""
     folder = tempfile.TemporaryDirectory(prefix="sb3-ablation-")
     atexit.register(folder.cleanup)
-    options = subset.Options(legacy_kern=True, glyph_names=True, name_IDs=["*"])
+    options = subset.Options(legacy_kern=True, glyph_names=True, hinting=False)
     options.drop_tables += ["GPOS", "GSUB", "GDEF", "MATH", "FFTM"]
     cutter, path = subset.Subsetter(options), str(Path(folder.name, "latin.ttf"))
     cutter.populate(unicodes=[*range(0x20, 0x7F), *map(ord, "\u2212\u201c\u201d")])

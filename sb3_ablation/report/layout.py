@@ -41,7 +41,7 @@ class Sheet(Figure):
             canvas.draw()
         # A palette makes the file a third of the size, and a chart has few colours.
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        image.quantize(160, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
+        image.quantize(80, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
         return png.getvalue()
 
     def files(self) -> dict[str, bytes]:
@@ -117,7 +117,8 @@ class _Layout:
 
     def __init__(self, picture: Picture, width: float) -> None:
         self.width, panes = width, [pane for row in picture.panes for pane in row]
-        self.names = {name: _wrapped(name, 0.42 * width) for pane in panes for name in pane.rows}
+        share = 0.55 if max(map(len, picture.panes)) == 1 else 0.42
+        self.names = {name: _wrapped(name, share * width) for pane in panes for name in pane.rows}
         self.has_numbers = any(not pane.rows for pane in panes)
         self.left = max([5.2 * self.has_numbers, *(_length(each) + 0.9 for each in self.names.values())])
         self.gap, least = (3.6, 10.5) if self.has_numbers else (2.2, 7.5)
@@ -135,7 +136,7 @@ class _Layout:
 
     def height_of(self, pane: Pane) -> float:
         if not pane.rows:
-            return min(max(0.62 * self.pane_width, 9), 20 if not pane.has_colour_bar else 50)
+            return min(max(0.62 * self.pane_width, 9), 18 if not pane.has_colour_bar else 50)
         return (len(pane.rows) + 0.4) * (1.1 * _lines(map(self.names.__getitem__, pane.rows)) + 0.45)
 
     def add_key(self, figure: Figure) -> None:

@@ -79,7 +79,7 @@ def _draw(key: str, members: list[Sensitivity], looks: Looks, limits: Limits, ax
 
 
 def sensitivity_pictures(
-    name: str, searches: list[Sensitivity], looks: Looks, labels: Labels, y_label: str
+    name: str, searches: list[Sensitivity], looks: Looks, labels: Labels, where: str, y_label: str
 ) -> list[Picture]:
     if len(searches) > MOST_MULTIPLES:
         return []
@@ -88,7 +88,9 @@ def sensitivity_pictures(
         by_title: dict[str, list[Sensitivity]] = {}
         for each in (each for each in searches if key in each.search.over):
             look = looks[each.variant.label]
-            by_title.setdefault(look.panel if look.key else each.variant.label, []).append(each)
+            by_title.setdefault(
+                ", ".join(filter(None, [where, look.panel])) if look.key else each.variant.label, []
+            ).append(each)
         for title, members in (
             (title, row) for title, each in by_title.items() for row in in_rows(each, MOST_OVERLAID)
         ):

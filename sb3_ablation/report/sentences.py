@@ -104,14 +104,18 @@ def _clauses(items: Sequence[Item], score: str, names_each: bool = False) -> str
     return "; and ".join(clauses) if len(clauses) < 3 else f"{'; '.join(clauses[:-1])}; and {clauses[-1]}"
 
 
+def told_of(effects: Sequence[Effect]) -> list[Effect]:
+    """All of a few, or the highest and the lowest of many."""
+    ranked = sorted(effects, key=lambda each: each.estimate.value)
+    return list(effects) if len(effects) <= MOST_LISTED else [ranked[-1], ranked[0]]
+
+
 def _extremes(items: list[Item], noun: str) -> list[Item]:
-    if len(items) <= MOST_LISTED:
+    places, told = {id(each.effect): each.place for each in items}, told_of([each.effect for each in items])
+    if len(told) == len(items):
         return items
-    low, *_, high = sorted(items, key=lambda item: item.effect.estimate.value)
-    return [
-        Item(each.effect, f"{each.place} (the {end} of {len(items)} {noun})")
-        for each, end in ((high, "highest"), (low, "lowest"))
-    ]
+    ends = zip(told, ("highest", "lowest"), strict=True)
+    return [Item(each, f"{places[id(each)]} (the {end} of {len(items)} {noun})") for each, end in ends]
 
 
 def place_of(contrast: Contrast) -> str:

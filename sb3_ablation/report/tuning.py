@@ -96,7 +96,7 @@ def tuning_section(view: View, task: Task, sensitivities: Mapping[VariantRuns, S
             "What the search chose, and how sure and how forgiving that is.",
             [_choice_row(each, score, margin, labels) for each in searches],
         ),
-        *sensitivity_pictures(f"{name}-sensitivity", searches, looks, labels, f"Mean {searched_by}"),
+        *sensitivity_pictures(f"{name}-sensitivity", searches, looks, labels, task.title, f"Mean {searched_by}"),
     ]
     if found:
         caption = f"Effects on the {score.title}, at the grid's shared setting and at each variant's own. {_VERDICTS}"
