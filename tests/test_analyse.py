@@ -121,8 +121,8 @@ def test_colour_follows_a_level_and_panels_of_another_scale_have_their_own_axis(
     assert lines["replay=on, C=50"][0] == lines["replay=off, C=50"][0] != lines["replay=on, C=1"][0]
     assert lines["replay=on, C=50"][1] == lines["replay=on, C=1"][1] != lines["replay=off, C=1"][1]
     assert [(each.get_title(), each.get_ylim()[1] < 20) for each in figure.axes] == [
-        ("replay=on", False),
-        ("replay=off", True),
+        ("CartPole-v1, replay=on", False),
+        ("CartPole-v1, replay=off", True),
     ]
     assert lines_of(analyse(results, variants="C=50").figure("cartpole-v1-return")).items() <= lines.items()
 
@@ -200,7 +200,7 @@ def test_bad_widths(width):
 
 def test_a_figure_is_drawn_on_the_users_axes(results):
     analysis, axes = analyse(results, style={"labels": {"C=1": "$\\nope{$"}}), Figure().subplots(1, 2)
-    with pytest.raises(InputError, match=r"has 2 panels.* 1 is replay=off"):
+    with pytest.raises(InputError, match=r"has 2 panels.* 1 is CartPole-v1, replay=off"):
         analysis.draw("cartpole-v1-return", axes[0])
     analysis.draw("cartpole-v1-return", axes[0], panel=1)
     analysis.draw("effects", axes[1])

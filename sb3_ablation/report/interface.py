@@ -135,10 +135,7 @@ class Analysis:
         panes, targets = [pane for row in _one_of(self._pictures, name).panes for pane in row], np.ravel(axes)
         chosen = panes if panel is None else [pane for number, pane in enumerate(panes) if number == panel]
         if len(chosen) != len(targets):
-            about = (
-                ", ".join(filter(None, [pane.title, pane.x_label, *(text for text, _ in pane.key[:1])]))
-                for pane in panes
-            )
+            about = (", ".join(filter(None, [pane.title, pane.x_label])) for pane in panes)
             raise InputError(
                 f"{name}: has {len(panes)} panel{'s' * (len(panes) > 1)}. Give that many Axes, or one and panel=N: "
                 + "; ".join(f"{number} is {text}" for number, text in enumerate(about))

@@ -1,8 +1,6 @@
-"""What was really run, as a paragraph for a paper and as a table for its appendix."""
+"""What was really run, as a paragraph for a paper."""
 
-import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from sb3_ablation.analysis.bootstrap import RESAMPLES
 from sb3_ablation.analysis.numbers import MIN_RUNS
@@ -11,10 +9,9 @@ from sb3_ablation.analysis.view import View
 from sb3_ablation.grids.variants import COMPONENT, Labels, level_name, switch_name
 from sb3_ablation.plain_data import show
 from sb3_ablation.report.conditions import budget_of, scales_of, span, whole_budget_of
-from sb3_ablation.report.document import Cell, Shown, Table, listed
-from sb3_ablation.results.format import read_snapshot
+from sb3_ablation.report.document import listed
+from sb3_ablation.report.settings_table import effective_settings
 from sb3_ablation.results.runs import SearchRuns, VariantRuns
-from sb3_ablation.settings import AgentSettings
 
 _OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop", "sgd": "SGD"}
 _IN_WORDS = {
@@ -31,26 +28,6 @@ _IN_WORDS = {
 
 def _trained(view: View) -> list[VariantRuns]:
     return [each for task in view.tasks for each in task.variants]
-
-
-def _effective_settings(variant: VariantRuns) -> dict[str, Any]:
-    """Without those that are empty, or that nothing reads."""
-    flat, idle = variant.flat_settings(), {}
-    if not variant.entry.imported:
-        flat["validation.every"], idle = variant.validation_interval, AgentSettings.parse(variant.agent).idle_settings()
-    return {
-        key: value
-        for key, value in flat.items()
-        if key not in idle and value not in ({}, []) and (value is not None or key == "max_grad_norm")
-    }
-
-
-def _weights(view: View, variant: VariantRuns) -> dict[str, str]:
-    """The shapes of a saved agent's weights, since a policy's own defaults are no settings."""
-    if not (trial := variant.trials[0]).has_snapshots:
-        return {}
-    weights = read_snapshot(view.stored.files[trial.id], "final").weights.values()
-    return {"shapes of the weights": ", ".join(" x ".join(map(str, each.shape)) for each in weights if each.ndim > 1)}
 
 
 def _design(view: View, variants: list[VariantRuns]) -> str:
@@ -165,7 +142,7 @@ def methods_paragraph(view: View) -> str:
         if len(set(budgets.values())) == 1
         else listed(f"on {title} for {budget}" for title, budget in budgets.items())
     )
-    flats = list(map(_effective_settings, variants))
+    flats = list(map(effective_settings, variants))
     shared = [
         words.format(
             f"{value:,}" if isinstance(value := flats[0][key], int) else _OPTIMIZERS.get(show(value), show(value))
@@ -187,43 +164,3 @@ def methods_paragraph(view: View) -> str:
         *_statistics(view),
     ]
     return " ".join(filter(None, sentences))
-
-
-def _owners(values: Mapping[VariantRuns, str], traits: Mapping[VariantRuns, dict[str, str]]) -> dict[str, str]:
-    """Each value with the variants that have it, named by the fewest switches that decide it."""
-    switches = list(dict.fromkeys(switch for each in traits.values() for switch in each))
-    choices = (each for size in range(3) for each in itertools.combinations(switches, size))
-    for chosen in (*choices, ("label", "env")):
-        names = {variant: ", ".join(traits[variant].get(each, "") for each in chosen) or "all" for variant in values}
-        if len(set(zip(names.values(), values.values(), strict=True))) == len(set(names.values())):
-            break
-    return {
-        value: "; ".join(dict.fromkeys(names[each] for each in values if values[each] == value))
-        for value in dict.fromkeys(values.values())
-    }
-
-
-def settings_table(view: View) -> Table:
-    labels, traits = view.naming.labels, {}
-    for task, variant in [(one, each) for one in view.tasks for each in one.variants]:
-        cell = variant.cell if len(view.results.folders) == 1 else {}
-        levels = {
-            key: f"{'with' if value else 'without'} {level_name(key, value, labels)}"
-            if key.startswith(COMPONENT)
-            else level_name(key, value, labels)
-            for key, value in cell.items()
-        }
-        traits[variant] = {"env": task.title, **levels, "label": variant.label}
-    flats = {each: _effective_settings(each) | _weights(view, each) for each in traits}
-    rows: list[dict[str, Cell]] = []
-    for key in dict.fromkeys(key for flat in flats.values() for key in flat):
-        raw = {show(flat[key]): flat[key] for flat in flats.values() if key in flat}
-        is_tuned = any(key == each.removeprefix("agent.") for variant in flats for each in variant.entry.tuned)
-        for value, owners in _owners(
-            {each: show(flat[key]) if key in flat else "" for each, flat in flats.items()}, traits
-        ).items():
-            if value:
-                shown = Shown(value, {"": raw[value]}) if type(raw[value]) in (int, float) else value
-                rows.append({"Setting": key + " (tuned)" * is_tuned, "Value": shown, "Applies to": owners})
-    caption = "Every setting that took effect. A tuned one has its chosen value."
-    return Table("settings", caption, rows)

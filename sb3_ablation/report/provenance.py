@@ -12,7 +12,8 @@ from sb3_ablation.analysis.curves import ALIGNMENT_RULE
 from sb3_ablation.analysis.numbers import MIN_RUNS
 from sb3_ablation.analysis.view import View
 from sb3_ablation.report.document import Bullets, Cell, Code, Heading, Paragraph, Section, Table, listed
-from sb3_ablation.report.methods import methods_paragraph, settings_table
+from sb3_ablation.report.methods import methods_paragraph
+from sb3_ablation.report.settings_table import settings_table
 from sb3_ablation.results.loading import Results
 from sb3_ablation.results.runs import VariantRuns
 from sb3_ablation.results.store import GRID_FILE, RECIPE
