@@ -36,6 +36,7 @@ reference-triad reference-zoo-parity: OPTIONS = --seeds 30
 reference-controls: OPTIONS = --seeds 30 $(TUNED) --set tune.seeds=30
 reference-extensions: OPTIONS = --seeds 30 $(TUNED) --set steps=20000
 reference-tutorial: OPTIONS = $(TUNED) --set tune.seeds=5
+reference-rainbow-factorial: OPTIONS = --seeds 20
 reference-triad-tuned: GRID = triad
 reference-triad-tuned: OPTIONS = --seeds 30 $(TUNED) --set steps=12500 --set n_steps=1 --set validation.every=125
 reference-zoo: OPTIONS = --set 'env=[$(ZOO_TASKS), LunarLander-v3]'

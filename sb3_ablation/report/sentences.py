@@ -176,7 +176,8 @@ def _everywhere(shown: Sequence[Effect], score: Score) -> str:
         return f"; {_SAMENESS[verdict]}"
     items = [Item(each, f"on {task.title}") for task, each in pooled[0].members.items()]
     if verdict != DIFFERS and not any(each.effect.matters for each in items):
-        return f", and no single one shows a clear effect{' or differs from the others' * (verdict == ALIKE)}"
+        joint = "though" if pooled[0].matters else "and"
+        return f", {joint} no single one shows a clear effect{' or differs from the others' * (verdict == ALIKE)}"
     return f", and {_SAMENESS[verdict]}: the {score.title} {_clauses(_extremes(items, 'environments'), '')}"
 
 
