@@ -53,7 +53,7 @@ def main(settings: dict, callback: bool, n_envs: int, repeats: int, untimed_step
     rows = []
     for seed in range(repeats):
         env = make_vec_env(lambda: make_env(trial), n_envs) if n_envs > 1 else make_env(trial)
-        model = build_model(trial, env, seed)  # type: ignore[arg-type]
+        model = build_model(trial, env, seed)
         is_theirs = trial.agent.engine == "sb3" and trial.agent.policy_kwargs.get("distribution") == "quantile"
         model = as_quantile_dqn(model) if is_theirs else model
         if untimed_steps:

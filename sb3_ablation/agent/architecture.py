@@ -211,7 +211,8 @@ def read_architecture(policy: DQNPolicy, batch_size: int = 1) -> Architecture:
     space = policy.observation_space
     if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiBinary):
         raise NotCompilable(f"the observations are {type(space).__name__}")
-    if any(getattr(each, "observation_space", None) != space for each in (policy.q_net, policy.q_net_target)):
+    # `in` tries identity first, which spares Gymnasium's slow comparison.
+    if any(getattr(each, "observation_space", None) not in [space] for each in (policy.q_net, policy.q_net_target)):
         raise NotCompilable("the Q-network is for other observations")
     sizes = space, spaces.flatdim(policy.action_space)
     online, target = (_read_layers(each, *sizes) for each in (policy.q_net, policy.q_net_target))

@@ -40,7 +40,7 @@ def scores_frame(view: View) -> pd.DataFrame:
     rows, names = [], dict[str, None]()
     for task in view.tasks:
         scores = built_in_scores(task.variants[0].settings, task.analysis.model_dump()) | probes
-        scores |= {view.score_name: view.score_on(task)}
+        scores = {name: view.score_on(task, name) for name in [*scores, view.score_name]}
         names |= dict.fromkeys(scores)
         for variant in task.variants:
             settings = _setting_columns(view, variant)

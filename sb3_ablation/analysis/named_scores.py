@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -31,6 +31,17 @@ class Score:
     of: Callable[[Trial], float]
     is_return: bool = False
     at: Callable[..., float] | None = None  # what a run would have scored, had it ended at a `step`
+
+    def remembered(self) -> "Score":
+        """It scores each trial once."""
+        values: dict[str, float] = {}
+
+        def of(trial: Trial) -> float:
+            if trial.id not in values:
+                values[trial.id] = self.of(trial)
+            return values[trial.id]
+
+        return replace(self, of=of)
 
 
 def _overshoot(analysis: Mapping[str, Any], trial: Trial) -> float:
@@ -148,14 +159,11 @@ def _frame(records: np.ndarray) -> "pd.DataFrame":
 
 def own_score(function: Callable[[Run], float]) -> Score:
     name = getattr(function, "__name__", "").replace("<lambda>", "") or "own_score"
-    values: dict[str, float] = {}
 
     def of(trial: Trial) -> float:
-        if trial.id not in values:
-            if not isinstance(value := function(Run(trial)), Real | np.bool_):
-                raise InputError(f"score: your function should return one number (got a {type(value).__name__}).")
-            values[trial.id] = float(value)
-        return values[trial.id]
+        if not isinstance(value := function(Run(trial)), Real | np.bool_):
+            raise InputError(f"score: your function should return one number (got a {type(value).__name__}).")
+        return float(value)
 
     about = (inspect.getdoc(function) or "").partition("\n")[0].rstrip(".") if inspect.isfunction(function) else ""
     return Score(name, name.replace("_", " "), about[:1].lower() + about[1:] or "a function of our own", of)

@@ -64,7 +64,7 @@ class View:
         self.naming = Naming(self.style.labels, levels, _stored_levels(results))
         self.tasks = tasks_of(self.results, self.style.labels)
         self._margin = AnalysisSettings.parse({"margin": margin}).margin
-        self._own = own_score(score) if callable(score) else None
+        self._own = own_score(score).remembered() if callable(score) else None
         stated = next((task.analysis.score for task in self.tasks if task.analysis.score), FINAL_RETURN)
         self.score_name = self._own.name if self._own else str(score or stated)
         self._scores: dict[tuple[Task, str], Score] = {}
@@ -99,7 +99,7 @@ class View:
         if (task, name) not in self._scores:
             trials = (trial for each in self.results.variants for trial in each.trials)
             settings, analysis = task.variants[0].settings, task.analysis.model_dump()
-            self._scores[task, name] = named_score(name, settings, analysis, "score", trials)
+            self._scores[task, name] = named_score(name, settings, analysis, "score", trials).remembered()
         return self._scores[task, name]
 
     def margin(self, task: Task, name: str = "") -> float | None:

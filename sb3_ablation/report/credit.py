@@ -36,7 +36,9 @@ def _named(members: Sequence[str]) -> str:
 def _findings(credit: Credit, score: str) -> list[str]:
     if credit.gain() is None or not (measures := measures_of(credit)):
         return []
-    where = f"{'Over the' if credit.is_pooled else 'On'} {credit.where}" + (f" at {credit.context}" if credit.context else "")
+    where = f"{'Over the' if credit.is_pooled else 'On'} {credit.where}" + (
+        f" at {credit.context}" if credit.context else ""
+    )
     unit = "normalised " * credit.is_pooled + score
     title, measure = list(measures.items())[-1]
     found = {name: estimate_of(values) for name in credit.components if (values := measure(credit, name)) is not None}

@@ -11,6 +11,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ablation.agent.dqn import AblationDQN
 from sb3_ablation.agent.policies import find_policy
@@ -40,7 +41,7 @@ def seeded_env(settings: TrialSettings, seed: int, **more_kwargs: Any) -> gym.En
         return make_env(settings, **more_kwargs)
 
 
-def build_model(settings: TrialSettings, env: gym.Env, seed: int) -> DQN:
+def build_model(settings: TrialSettings, env: gym.Env | VecEnv, seed: int) -> DQN:
     check_spaces(env.observation_space, env.action_space)
     settings = settings.model_copy(deep=True)  # a user's code may change the arguments that it is given
     agent = settings.agent
@@ -56,7 +57,7 @@ def build_model(settings: TrialSettings, env: gym.Env, seed: int) -> DQN:
     if agent.engine != "sb3":
         return AblationDQN(**arguments)
     arguments |= {"policy": find_policy(arguments["policy"]), "max_grad_norm": agent.max_grad_norm or math.inf}
-    arguments["env"] = KeepFinalObservation(env)
+    arguments["env"] = env if isinstance(env, VecEnv) else KeepFinalObservation(env)
     model = DQN(**{name: value for name, value in arguments.items() if name not in Switches.model_fields})
     model.set_logger(Logger(None, []))
     return model

@@ -74,7 +74,9 @@ class CompiledDriver(GymnasiumDriver):
         monitor.episode_returns += returns
         monitor.episode_lengths += lengths
         monitor.episode_times += [elapsed] * count
-        rows = [{"r": earned, "l": length, "t": elapsed} for earned, length in zip(returns, lengths, strict=True)]
+        kept = slice(-recent.maxlen if recent.maxlen and monitor.results_writer is None else 0, None)
+        pairs = zip(returns[kept], lengths[kept], strict=True)
+        rows = [{"r": earned, "l": length, "t": elapsed} for earned, length in pairs]
         recent.extend(rows)
         if monitor.results_writer is not None:
             for row in rows:
