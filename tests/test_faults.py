@@ -150,7 +150,8 @@ def test_a_full_disk(experiment):
 
     ran = cli(*experiment.run, preexec_fn=limit_file_size)
     assert ran.returncode == 1 and "To resume" in ran.stderr and "Traceback" not in ran.stderr
-    assert [path.name for path in Path("results").rglob("*") if path.is_file()] == ["grid.json"]
+    left = sorted(path.name for path in Path("results").rglob("*") if path.is_file())
+    assert left == ["faulty.py", "grid.json", "grid.yaml"]
     experiment.assert_a_rerun_recovers()
 
 
