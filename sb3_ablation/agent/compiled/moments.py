@@ -8,6 +8,7 @@ import numpy as np
 from sb3_ablation.agent.compiled.jit import Record, Vector, inlined
 from sb3_ablation.agent.compiled.records import matrix
 from sb3_ablation.agent.compiled.simd import (
+    HAS_AVX512,
     LANES,
     load,
     magnitude,
@@ -27,6 +28,8 @@ NEGLIGIBLE_CENTRE = 1e-18  # and the square of centred RMSprop's mean
 
 
 _Rates = tuple[float, float, float, float]
+_Span = tuple[int, int, np.ndarray, int]
+_Options = tuple[Any, Any, Any, Any]
 
 
 class Optimizer(IntEnum):
@@ -49,20 +52,14 @@ def _average(before: Vector, news: Vector, decay: float) -> Vector:
 
 def _moving(width: int) -> Any:
     @inlined
-    def move(
-        network: Record, optimizer: Record, start: int, end: int, gradient: np.ndarray, offset: int, rates: _Rates
-    ) -> None:
-        """The gradient of the weight at `at` is at `at - offset`."""
+    def loop(network: Record, optimizer: Record, span: _Span, rates: _Rates, options: _Options) -> None:
+        start, end, gradient, offset = span
         factor, learning_rate, step_size, root_correction = rates
+        kind, is_centred, momentum, decay = options
         weights = matrix(network.online)
         mean, square, velocity = matrix(optimizer.mean), matrix(optimizer.square), matrix(optimizer.velocity)
-        kind, beta1, beta2, epsilon = optimizer.kind, optimizer.beta1, optimizer.beta2, optimizer.epsilon
-        momentum, nesterov, decay, decoupled = (
-            optimizer.momentum,
-            optimizer.nesterov,
-            optimizer.weight_decay,
-            optimizer.decoupled,
-        )
+        beta1, beta2, epsilon = optimizer.beta1, optimizer.beta2, optimizer.epsilon
+        nesterov, decoupled = optimizer.nesterov, optimizer.decoupled
         for at in range(start, end, width):
             direction, weight = load(gradient, 0, at - offset, width) * factor, load(weights, 0, at, width)
             if decay:
@@ -77,7 +74,7 @@ def _moving(width: int) -> Any:
                 if kind == Optimizer.ADAM:
                     direction = _average(load(mean, 0, at, width), direction, beta1)
                     _kept(mean, at, direction, NEGLIGIBLE)
-                elif len(mean):  # centred RMSprop
+                elif is_centred:
                     centre = _kept(mean, at, _average(load(mean, 0, at, width), direction, beta2), NEGLIGIBLE_CENTRE)
                     spread = rectify(spread - centre * centre)
                 direction = direction / multiply_add(square_root(spread), root_correction, epsilon)
@@ -87,7 +84,22 @@ def _moving(width: int) -> Any:
                 direction = multiply_add(moving, momentum, direction) if nesterov else moving
             store(weights, 0, at, multiply_add(direction, -step_size, weight))
 
+    @inlined
+    def move(
+        network: Record, optimizer: Record, start: int, end: int, gradient: np.ndarray, offset: int, rates: _Rates
+    ) -> None:
+        """The gradient of the weight at `at` is at `at - offset`."""
+        span, kind, has_mean = (start, end, gradient, offset), np.int64(optimizer.kind), optimizer.mean.rows > 0
+        momentum, decay = np.float64(optimizer.momentum), np.float64(optimizer.weight_decay)
+        # Given as constants, the commonest options leave a loop with no branch, whose divisions overlap its loads.
+        if momentum or decay or not has_mean:
+            loop(network, optimizer, span, rates, (kind, has_mean, momentum, decay))
+        elif kind == Optimizer.ADAM:
+            loop(network, optimizer, span, rates, (np.int64(Optimizer.ADAM.value), np.bool_(False), 0.0, 0.0))
+        else:
+            loop(network, optimizer, span, rates, (np.int64(Optimizer.RMSPROP.value), np.bool_(True), 0.0, 0.0))
+
     return move
 
 
-move_span, move_chunks = _moving(LANES), _moving(CHUNK)
+move_span, move_chunks = _moving(LANES), _moving(CHUNK if HAS_AVX512 else LANES)

@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba.core.codegen import get_host_cpu_features
-from numba.core.config import CPU_FEATURES
 
 from sb3_ablation.agent.compiled.jit import Record, inlined, kernel
 from sb3_ablation.agent.compiled.records import matrix
 from sb3_ablation.agent.compiled.simd import (
+    HAS_AVX512,
     LANES,
     element,
     load,
@@ -27,7 +26,7 @@ PLAIN, RECTIFY, GATE = 0, 1, 2
 # The rows of the right matrix that are used together. They stay in the L1 cache, and one integer flags them.
 BLOCK = 64
 # A strip of sums must fit in the registers. Its width changes the speed and not the result.
-WIDEST_STRIP = 128 if "+avx512f" in (get_host_cpu_features() if CPU_FEATURES is None else CPU_FEATURES) else 64
+WIDEST_STRIP = 128 if HAS_AVX512 else 64
 
 
 def round_up(count: int, unit: int) -> int:
@@ -119,6 +118,10 @@ def product(
 def transpose(out: Record, source: Record, rows: int, columns: int) -> None:
     """Both matrices must be padded to whole tiles."""
     lines, transposed = matrix(source), matrix(out)
+    if rows == 1:  # whole tiles would be a fifth of an update without replay
+        for column in range(columns):
+            transposed[np.uint64(column), 0] = element(lines, 0, column)
+        return
     for row in range(0, rows, LANES):
         for column in range(0, columns, LANES):
             transpose_tile(lines, row, column, transposed)

@@ -11,6 +11,7 @@ from sb3_ablation.agent.compiled.moments import CHUNK, NEGLIGIBLE, NEGLIGIBLE_CE
 from sb3_ablation.agent.compiled.products import BLOCK, low_bits
 from sb3_ablation.agent.compiled.records import integers, layers_of, matrix
 from sb3_ablation.agent.compiled.simd import (
+    HAS_AVX512,
     element,
     load,
     lowest_bit,
@@ -21,13 +22,15 @@ from sb3_ablation.agent.compiled.simd import (
     zeros,
 )
 
+_FADED = CHUNK if HAS_AVX512 else CHUNK // 2  # both moments must fit in the registers
+
 
 @inlined
 def _fade(optimizer: Record, start: int, width: int, steps: int) -> None:
     square, decay = matrix(optimizer.square), optimizer.beta2
     mean = matrix(optimizer.mean if optimizer.mean.rows else optimizer.square)
-    for at in range(start, start + width * len(square) * (steps > 0), CHUNK):
-        squares, means, left = load(square, 0, at, CHUNK), load(mean, 0, at, CHUNK), steps
+    for at in range(start, start + width * len(square) * (steps > 0), _FADED):
+        squares, means, left = load(square, 0, at, _FADED), load(mean, 0, at, _FADED), steps
         while left > 0:
             for _ in range(min(left, 16)):
                 squares, means = squares * decay, means * decay

@@ -11,9 +11,13 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.core.config import CPU_FEATURES
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+# Its registers hold four times as many values as AVX2's.
+HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if CPU_FEATURES is None else CPU_FEATURES)
 _INT32 = ir.IntType(32)
 
 
