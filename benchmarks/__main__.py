@@ -11,7 +11,9 @@ parser = argparse.ArgumentParser(
 )
 parser.add_argument("--jax", metavar="PYTHON", help="the Python of an environment with jax-requirements.txt")
 parser.add_argument(
-    "parts", nargs="*", help="any of peers, convolutions, late, rainbow, switches, untuned and commands; all by default"
+    "parts",
+    nargs="*",
+    help="any of peers, convolutions, late, rainbow, switches, untuned, commands; gpu if named",
 )
 arguments = parser.parse_args()
 parts = {
@@ -22,12 +24,13 @@ parts = {
     "switches": steps.switches,
     "untuned": steps.untuned,
     "commands": commands.commands,
+    "gpu": lambda: steps.on_gpu(arguments.jax),
 }
 if unknown := set(arguments.parts) - parts.keys():
     parser.error(f"unknown part: {', '.join(unknown)}")
 
 print(f"{get_host_cpu_name()}, {cpu_count()} cores, {platform.system()}, Python {platform.python_version()}")
-for part in arguments.parts or parts:
+for part in arguments.parts or list(parts)[:-1]:
     print(f"\n## {part}\n")
     for index, row in enumerate(parts[part]()):
         if index == 0:

@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.workloads import LATE, QUANTILES, RAINBOW, RAINBOW_DQN, SWITCHES, UNTUNED, S, Workload
+from benchmarks.workloads import CONVOLUTIONS, LATE, QUANTILES, RAINBOW, RAINBOW_DQN, SWITCHES, UNTUNED, S, Workload
 
 Row = dict[str, str]
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
@@ -140,3 +140,20 @@ def untuned() -> Iterator[Row]:
             "SB3, us": f"{stock:,.0f}",
             "Times ours": f"{stock / ours:,.1f}",
         }
+
+
+def on_gpu(jax_python: str | None) -> Iterator[Row]:
+    """`jax_python` needs a CUDA build of JAX."""
+    for name in ("M", "Two convolutions on dense input"):
+        workload = CONVOLUTIONS[name]
+        found = {
+            "ours, compiled, on one core": _time(workload, 3),
+            "ours on the GPU": _time(workload.changed(device="cuda"), 1),
+            "SB3 on the GPU": _time_stock(workload.changed(device="cuda")),
+        }
+        for seeds in (1, 16, 256) if jax_python and workload.whole_jax_seeds else ():
+            arguments = {"settings": workload.settings, "seeds": seeds, "repeats": 3}
+            peer = _run(str(jax_python), "time_whole_jax", arguments, JAX_PLATFORMS="cuda")
+            found[f"whole JAX on the GPU, seeds: {seeds}"] = peer
+        for who, each in found.items():
+            yield {"Work": name, "Contestant": who, "us a step": f"{each['microseconds']:,.2f}"}

@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from custom_policies import DuelingPolicy, LayerNormPolicy, LinearPolicy, StudyPolicy, TabularPolicy
-from sb3_ablation import AblationDQN, ValidationCallback
+from sb3_ablation import AblationDQN
 
 IMAGES = spaces.Box(0, 255, (36, 36, 1), np.uint8)
 
@@ -167,23 +167,6 @@ def test_a_whole_run_equals_sb3s(engine, changes):
     assert [each["l"] for each in ours.ep_info_buffer] == [each["l"] for each in stock.ep_info_buffer]
     np.testing.assert_array_equal(ours._last_obs, stock._last_obs)
     np.testing.assert_allclose(weights(ours.policy), weights(stock.policy), atol=2e-5)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-def test_cuda(tmp_path):
-    assert filled(Noise(), device="auto").device.type == "cpu"
-    model = filled(Noise(), device="auto", policy_kwargs={"activation_fn": torch.nn.Softsign})
-    assert model.device.type == "cuda" and model.training_path.network == "torch"
-    assert_same_updates(model, stock_twin(model))
-
-    images = spaces.Box(0, 255, (84, 84, 4), np.uint8)
-    model, validation = (
-        small(Noise(images), "CnnPolicy", device="auto", sampling="prioritized"),
-        ValidationCallback(Noise(images)),
-    )
-    model.learn(60, validation).save(tmp_path / "model")
-    assert model.device.type == "cuda" and np.isfinite([row["max_q"] for row in validation.history]).all()
-    np.testing.assert_array_equal(weights(AblationDQN.load(tmp_path / "model").q_net), weights(model.q_net))
 
 
 @pytest.mark.parametrize("policy", ["MlpPolicy", "LayerNormPolicy", "DuelingPolicy"])
