@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from sb3_ablation import load_grid, load_results
+from sb3_ablation import analyse, load_grid, load_results
+from sb3_ablation.report.formats import render
 from sb3_ablation.results.export import write_csv
 from sb3_ablation.results.format import TRAINING_COLUMNS, Trial, as_records, encode_trial
 from sb3_ablation.results.store import Store
@@ -66,6 +67,11 @@ def exported(*folders):
     text = io.StringIO()
     write_csv(load_results(*folders), text)
     return text.getvalue()
+
+
+def page_of(results):
+    """The report's Markdown, without the time that its figures take to draw."""
+    return render("report.md", "", analyse(results)._blocks)
 
 
 def make_trial(returns, max_q=5.0, steps_each=100, episodes_each=5, **fields):

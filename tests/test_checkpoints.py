@@ -190,6 +190,7 @@ def test_a_checkpoint_that_does_not_fit_means_a_fresh_start(here):
 LONG = {"sweep": {}, "seeds": 1, "steps": 900_000, "validation.every": 100_000}
 
 
+@pytest.mark.slow
 def test_a_killed_run_goes_on_and_shows_its_progress(here):
     script = (
         "from sb3_ablation import load_grid, run_grid; from sb3_ablation.training import runner;"
@@ -208,6 +209,7 @@ def test_a_killed_run_goes_on_and_shows_its_progress(here):
     assert any(0 < each < 1 for each in shares) and not list(Path("killed/checkpoints").iterdir())
 
 
+@pytest.mark.slow
 def test_on_dask(here, monkeypatch, in_this_process):
     from distributed import Client
 

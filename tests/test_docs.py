@@ -61,11 +61,13 @@ def test_the_tutorial():
     assert len(list(Path("reports/quick/play").glob("*.gif"))) == 1
 
 
+@pytest.mark.slow
 def test_your_own_environment_and_policy():
     assert "path: gymnasium driver, compiled network" in follow("your-own.md")
     assert "small_start:SmallStart" in Path("reports/corridor/report.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_your_own_idea():
     printed = follow("own-idea.md")
     assert "Slow" not in printed and "compiled driver, compiled network" in printed

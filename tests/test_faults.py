@@ -98,6 +98,7 @@ def is_gone(process):
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
+@pytest.mark.slow
 def test_a_stopped_run_leaves_no_worker_and_no_partial_trial(experiment, name, status):
     process, _ = experiment.start("stuck", "--jobs", "2")
     children = psutil.Process(process.pid).children(recursive=True)
@@ -125,6 +126,7 @@ def test_ctrl_c_while_the_workers_start(experiment, delay):
 @pytest.mark.parametrize(
     ("fault", "message"), [("raise", "the pole snapped"), ("crash", "SIGSEGV"), ("hang", "SIGKILL")]
 )
+@pytest.mark.slow
 def test_a_failure_costs_only_its_own_trial(experiment, fault, message):
     if fault == "hang":
         process, worker = experiment.start(fault, "--jobs", "2")
@@ -142,6 +144,7 @@ def test_a_failure_costs_only_its_own_trial(experiment, fault, message):
     experiment.assert_a_rerun_recovers()
 
 
+@pytest.mark.slow
 def test_a_full_disk(experiment):
     def limit_file_size():
         import resource
@@ -172,6 +175,7 @@ def test_damaged_results_are_named_and_replaced(experiment):
     assert weights.read_bytes() == Path("undisturbed/trials", weights.name).read_bytes()
 
 
+@pytest.mark.slow
 def test_two_runs_on_one_folder(experiment):
     runs = [subprocess.Popen([*COMMAND, *experiment.run, "--jobs", "1"]) for _ in range(2)]
     assert [run.wait(200) for run in runs] == [0, 0]
@@ -206,6 +210,7 @@ def dask_cluster(folder, workers, **variables):
             server.wait()
 
 
+@pytest.mark.slow
 def test_dask_with_a_killed_worker_and_then_a_killed_scheduler(experiment, tmp_path):
     with dask_cluster(tmp_path, 2) as (client, scheduler, *workers):
         process, worker = experiment.start("hang", "--scheduler", client.scheduler.address)
@@ -224,6 +229,7 @@ def test_dask_with_a_killed_worker_and_then_a_killed_scheduler(experiment, tmp_p
         assert process.returncode == 1 and "scheduler was lost" in errors and "Traceback" not in errors
 
 
+@pytest.mark.slow
 def test_dask_workers_get_the_same_files_or_the_run_is_refused(here, tmp_path):
     # Each seed reads a file of its own, which no check can foresee.
     reset = "Task.reset = lambda env, seed=None, old=Task.reset, **_: (vars(env).setdefault('seed', seed), old(env))[1]"

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("here")
 SWEEP = {"replay": [True, False]}
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_workers_order_shards_or_history():
     grid = grid_file(sweep=SWEEP)
     assert run_grid(grid, "one", jobs=1).trained == 6
@@ -84,6 +85,7 @@ REWARD = {reward}
 """
 
 
+@pytest.mark.slow
 def test_changed_settings_and_edited_files_never_reuse_or_overwrite_results():
     grid = grid_file(env="own_env:Own-v0", seeds=1)
     Path("own_env.py").write_text(OWN_ENV.format(reward=1))

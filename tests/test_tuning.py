@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from folders import cli, exported, grid_file, make_trial, write_task
+from folders import cli, exported, grid_file, make_trial, page_of, write_task
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -145,7 +145,7 @@ def report_of(pay, **changes):
     )
     with apart_from_loaded_modules():
         summary = run_grid(grid, "results")
-    return summary, write_report("results").with_suffix(".md").read_text()
+    return summary, page_of("results")
 
 
 @pytest.mark.parametrize(("effect", "verdict"), [(4, "survives"), (2, "shrinks"), (0, "vanishes"), (-4, "reverses")])
