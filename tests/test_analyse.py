@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import os
 import re
 import subprocess
 import sys
@@ -229,9 +230,12 @@ def test_the_methods_and_the_settings_are_those_that_were_run():
 
 def test_the_command_writes_numbers_as_numbers_at_the_width_asked_for():
     made_up("results", "quick", swept, 5)
-    ran = cli("report", "results", "--width", "3.25in", "--reference", "C=100", "--out", "report")
+    two_cores = os.environ | {"LOKY_MAX_CPU_COUNT": "2"}
+    ran = cli("report", "results", "--width", "3.25in", "--reference", "C=100", "--out", "report", env=two_cores)
     assert ran.returncode == 0 and "from C=100 to C=1" in ran.stdout, ran.stderr
+    analyse("results", reference="C=100").write_report("alone", 3.25)
     for path in Path("report/figures").glob("*.pdf"):
+        assert path.read_bytes() == Path("alone/figures", path.name).read_bytes()
         assert b"/MediaBox [ 0 0 234 " in path.read_bytes()
     for path in Path("report/tables").glob("*.csv"):
         for cell in itertools.chain.from_iterable(csv.reader(io.StringIO(path.read_text("utf-8")))):

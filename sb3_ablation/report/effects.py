@@ -172,7 +172,9 @@ def effects_section(view: View, task: Task) -> Section:
     for name in dict.fromkeys([view.score_name, FINAL_RETURN, AREA, PEAK_Q]):
         if found := [each for each in view.effects_on(task, name) if each.n]:
             score, table = view.score_on(task, name), f"{slug(task.name)}-effects-on-{slug(name)}"
-            section.blocks.append(effects_table(table, score, found, view.margin(task, name), name == view.score_name))
+            section.blocks.append(
+                effects_table(table, score, found, view.margin(task, name), name in (view.score_name, PEAK_Q))
+            )
     unsettled = [each for each in view.effects_on(task) if each.contrast.kind != INTERACTION and each.seeds_to_settle]
     if unsettled:
         seeds = max(each.seeds_to_settle or 0 for each in unsettled)
