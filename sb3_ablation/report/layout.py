@@ -40,8 +40,9 @@ class Sheet(Figure):
         with report_style(*self.style):
             canvas.draw()
         # A palette makes the file a third of the size, and a chart has few colours.
+        # One pass of k-means keeps grey grey.
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        image.quantize(80, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
+        image.quantize(80, Image.Quantize.MAXCOVERAGE, kmeans=10**7, dither=Image.Dither.NONE).save(png, "png")
         return png.getvalue()
 
     def files(self) -> dict[str, bytes]:
