@@ -30,7 +30,7 @@ if unknown := set(arguments.parts) - parts.keys():
     parser.error(f"unknown part: {', '.join(unknown)}")
 
 print(f"{get_host_cpu_name()}, {cpu_count()} cores, {platform.system()}, Python {platform.python_version()}")
-for part in arguments.parts or list(parts)[:-1]:
+for part in arguments.parts or [name for name in parts if name != "gpu"]:
     print(f"\n## {part}\n")
     for index, row in enumerate(parts[part]()):
         if index == 0:

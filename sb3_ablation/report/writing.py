@@ -33,10 +33,9 @@ def write(folder: Path, title: str, blocks: list[Block], methods: str, width: fl
     files[_WRITTEN] = "".join(f"{name}\n" for name in files).encode()
     files["tables/methods.tex"] = f"{formats.as_latex_text(methods)}\n".encode()
     blocks = [each for each in blocks if not isinstance(each, Picture) or each.is_on_page]
+    images = {name: each["png"] for name, each in drawn.items()}
     for page in ("report.md", "report.html"):
-        files[page] = formats.render(
-            page, title, blocks, images={name: each["png"] for name, each in drawn.items()}, width=width
-        ).encode()
+        files[page] = formats.render(page, title, blocks, images=images, width=width).encode()
     for name, data in files.items():
         (folder / name).write_bytes(data)
     return folder / "report.html"

@@ -29,7 +29,7 @@ NEGLIGIBLE_CENTRE = 1e-18  # and the square of centred RMSprop's mean
 
 _Rates = tuple[float, float, float, float]
 _Span = tuple[int, int, np.ndarray, int]
-_Options = tuple[Any, Any, Any, Any]
+_Options = tuple[np.int64, bool | np.bool_, float, float]  # the kind, whether it is centred, momentum and decay
 
 
 class Optimizer(IntEnum):
@@ -102,4 +102,5 @@ def _moving(width: int) -> Any:
     return move
 
 
-move_span, move_chunks = _moving(LANES), _moving(CHUNK if HAS_AVX512 else LANES)
+move_span = _moving(LANES)
+move_chunks = _moving(CHUNK) if HAS_AVX512 else move_span
